@@ -1,0 +1,34 @@
+"""Logged ads to packed ids, the same way for the join and for replay."""
+
+from typing import Any
+
+from clickloop.config import Encoding
+from clickloop.events import Ad, Decoder
+from clickloop.features import Hasher
+
+_CACHED_BYTES = 32 * 2**20
+
+
+class AdHasher:
+    """Remembers each ad by its undecoded features, so a familiar one costs one look-up."""
+
+    def __init__(self, fields: tuple[str, ...], encoding: Encoding) -> None:
+        self._hash = Hasher(fields)
+        kind: Any = dict[str, Any] | None
+        self._decode: Decoder[dict[str, Any] | None] = Decoder(kind, encoding)
+        self._known: dict[tuple[str | int, bytes], bytes] = {}
+        self._size = 0
+
+    def __call__(self, ads: list[Ad]) -> list[bytes]:
+        known = self._known
+        return [known.get(key := (ad.ad_id, bytes(ad.features))) or self._meet(key) for ad in ads]
+
+    def _meet(self, key: tuple[str | int, bytes]) -> bytes:
+        ad_id, features = key
+        packed = self._hash(str(ad_id), (self._decode(features) if features else None) or {})
+        self._size += len(features) + len(packed) + 250
+        if self._size > _CACHED_BYTES:
+            self._known.clear()
+            self._size = 0
+        self._known[key] = packed
+        return packed

@@ -1,0 +1,126 @@
+"""Impressions and clicks as ad servers send them, and the checks that they must pass."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+
+from clickloop.config import Encoding
+from clickloop.errors import BadRecord
+
+PAGES, CLICKS = 0, 1
+"""The two kinds of event, in the order in which they apply at equal times."""
+
+MAX_RECORD_BYTES = 1_000_000
+MAX_ADS = 1000
+MAX_CLOCK_LEAD = 600_000  # ms
+EARLIEST_TIME = 10**11  # 1973 in milliseconds, and far beyond any date in seconds
+
+END_MARKER = b"clickloop/1 end of feed at "
+"""With a time appended, tells the worker that a finite feed has no more events."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+Id = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)] | int
+UserId = Annotated[str, msgspec.Meta(max_length=1024)] | int | None
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)] | None
+Probability = Annotated[float, msgspec.Meta(ge=0, le=1)] | None
+
+
+class Ad(msgspec.Struct, gc=False):
+    ad_id: Id
+    features: msgspec.Raw = msgspec.Raw()  # left undecoded, since the same ads keep coming back
+    slot: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    bid: Amount = None
+    price: Amount = None
+    floor: Amount = None
+    pctr: Probability = None
+
+
+Ads = Annotated[list[Ad], msgspec.Meta(max_length=MAX_ADS)] | None
+
+
+class Impression(msgspec.Struct, gc=False):
+    request_id: Id
+    time: Any
+    user_id: UserId = None
+    context: dict[str, Any] | None = None
+    ads: Ads = None
+
+
+class Bidders(msgspec.Struct, gc=False):
+    """The part of an impression that only replay reads."""
+
+    ads: Ads = None
+    candidates: list[Ad] | None = None
+
+
+class Click(msgspec.Struct, gc=False):
+    request_id: Id
+    time: Any
+    ad_id: Id
+    user_id: UserId = None
+
+
+T = TypeVar("T")
+
+
+class Decoder(Generic[T]):
+    """Bytes to one checked type, or a `BadRecord` that says what is wrong with them."""
+
+    def __init__(self, kind: type[T], encoding: Encoding) -> None:
+        self._encoding = encoding
+        self._decode = getattr(msgspec, encoding).Decoder(kind).decode
+
+    def __call__(self, data: bytes) -> T:
+        if len(data) > MAX_RECORD_BYTES:
+            raise BadRecord(f"{len(data):,} bytes is over the limit of {MAX_RECORD_BYTES:,}")
+        try:
+            event: T = self._decode(data)
+        except RecursionError:
+            raise BadRecord("it is nested too deeply") from None
+        except ValueError as error:
+            raise BadRecord(self._explain(data, error)) from None
+        return event
+
+    def _explain(self, data: bytes, error: ValueError) -> str:
+        if not data:
+            return "the record is empty"
+        if self._encoding == "msgpack" and data.startswith(b"{"):
+            return 'it looks like JSON: set kafka.format = "json", or send MessagePack'
+        return str(error)
+
+
+def event_time(value: object) -> int:
+    """Epoch milliseconds from a number or ISO 8601. A time with no zone is UTC."""
+    millis = value if type(value) is int else _milliseconds(value)
+    if millis < EARLIEST_TIME:
+        raise BadRecord(f"time {value} is before 1973: give epoch milliseconds, not seconds")
+    if millis > time.time() * 1000 + MAX_CLOCK_LEAD:
+        raise BadRecord(f"time {value} is in the future: check its unit and the sender's clock")
+    return millis
+
+
+def _milliseconds(value: object) -> int:
+    try:
+        if isinstance(value, str):
+            number = value.replace(".", "", 1).isdigit()
+            value = float(value) if number else datetime.fromisoformat(value)
+        if isinstance(value, float):
+            return int(value)
+    except (ValueError, OverflowError):
+        pass
+    if isinstance(value, datetime):
+        return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // _MILLISECOND
+    raise BadRecord(f"time {value!r:.60} is neither epoch milliseconds nor ISO 8601")
+
+
+def user_text(user_id: UserId) -> str:
+    """A user's id as a string, which is empty for an anonymous page."""
+    return "" if user_id is None else str(user_id)
+
+
+def partition_key(user_id: UserId, request_id: Id) -> bytes:
+    return (user_text(user_id) or str(request_id)).encode()

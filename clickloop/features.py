@@ -1,0 +1,150 @@
+"""Feature values to stable 64-bit ids.
+
+An id's top 24 bits name its field and the rest hash its value, so packed ids can be read under any
+field list. A packed context starts with its `user_id`, and a packed ad with its `ad_id`, so packed
+ads can be joined end to end and split again. Stored state and versions depend on these hashes.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from clickloop.config import FeatureKind, FeaturesConfig
+from clickloop.errors import BadRecord, ClickloopError
+
+VALUE_BITS = 40
+MAX_IDS = 2048  # in one ad, or one context
+
+_CACHED_VALUES = 50_000
+_MISSING = "\0"
+_FLAGS = {"true": "1", "false": "0"}
+_CJK = "\u3040-\u30ff\u3400-\u9fff"  # written without spaces, so each character is a word
+_WORD = re.compile(rf"[{_CJK}]|[^\W{_CJK}]+")
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Field names, as in "ad.category:set", in the order that a model reads them."""
+
+    context: tuple[str, ...]
+    ad: tuple[str, ...]
+
+    @classmethod
+    def of(cls, features: FeaturesConfig) -> "Fields":
+        fields = cls(
+            _names("context", "user_id", features.context), _names("ad", "ad_id", features.ad)
+        )
+        names: dict[int, str] = {}
+        for name in fields.context + fields.ad:
+            if (other := names.setdefault(field_tag(name), name)) != name:
+                raise ClickloopError(f"features {other} and {name} hash alike: rename one")
+        return fields
+
+    def __str__(self) -> str:
+        return "\n".join(self.context + self.ad)
+
+
+def _names(side: str, first: str, kinds: Mapping[str, FeatureKind]) -> tuple[str, ...]:
+    return (f"{side}.{first}:category", *(f"{side}.{n}:{kinds[n]}" for n in sorted(kinds)))
+
+
+def field_tag(field: str) -> int:
+    return xxh3_64_intdigest(field.encode()) >> VALUE_BITS
+
+
+def _category(value: Any) -> list[str]:
+    # Equal values must give equal words, as they share a place in the cache: 1, 1.0 and True.
+    if isinstance(value, str):
+        return [_FLAGS.get(value.lower(), value)]
+    if isinstance(value, int):
+        return [str(int(value))]
+    if isinstance(value, float):
+        return [] if math.isnan(value) else [str(int(value) if value.is_integer() else value)]
+    raise ValueError
+
+
+def _number(value: Any) -> list[str]:
+    """The sign and floor(log2 |x|): buckets that need no knowledge of the range."""
+    number = float(value)
+    if math.isnan(number):
+        return []
+    if number == 0 or math.isinf(number):
+        return [str(number + 0.0)]
+    return [f"{'-' if number < 0 else '+'}{math.frexp(number)[1] - 1}"]
+
+
+def _set(value: Any) -> list[str]:
+    members = value if isinstance(value, tuple) else (value,)
+    return sorted({word for member in members if member is not None for word in _category(member)})
+
+
+def _text(value: Any) -> list[str]:
+    words = _WORD.findall(" ".join(_category(value)).casefold())
+    return words + [f"{first} {second}" for first, second in pairwise(words)]
+
+
+_WORDS: dict[str, Callable[[Any], list[str]]] = {
+    "category": _category,
+    "number": _number,
+    "set": _set,
+    "text": _text,
+}
+
+
+class _FieldIds(dict[Any, bytes]):
+    """One field's packed ids by value, worked out on first sight."""
+
+    def __init__(self, field: str) -> None:
+        self.field, _, self.kind = field.rpartition(":")
+        self.name = self.field.partition(".")[2]
+        self.tag = field_tag(field)
+
+    def __missing__(self, value: Any) -> bytes:
+        try:
+            words = [] if value is None else _WORDS[self.kind](value)
+        except (ValueError, TypeError, OverflowError):
+            raise self.wrong(value) from None
+        packed = self.pack(words or [_MISSING])
+        if len(self) >= _CACHED_VALUES:
+            self.clear()
+        if len(packed) <= 512 and sum(map(len, words)) <= 1024:
+            self[value] = packed
+        return packed
+
+    def pack(self, words: Iterable[str]) -> bytes:
+        tag = self.tag
+        return b"".join(
+            [
+                (tag << VALUE_BITS | xxh3_64_intdigest(word.encode(), tag) >> 24).to_bytes(
+                    8, "little"
+                )
+                for word in words
+            ]
+        )
+
+    def wrong(self, value: Any) -> BadRecord:
+        return BadRecord(f"feature {self.field} is {value!r:.60}, which is not a {self.kind}")
+
+
+class Hasher:
+    """Packs the ids of one side of a field list: `Fields.context` or `Fields.ad`."""
+
+    def __init__(self, fields: tuple[str, ...]) -> None:
+        self._first, *self._rest = (_FieldIds(field) for field in fields)
+
+    def __call__(self, identity: str, values: Mapping[str, Any]) -> bytes:
+        packed = self._first.pack((identity or _MISSING,))
+        for ids in self._rest:
+            value = values.get(ids.name)
+            try:
+                packed += ids[tuple(value) if type(value) is list else value]
+            except TypeError:
+                raise ids.wrong(value) from None
+        if len(packed) > 8 * MAX_IDS:
+            raise BadRecord(f"its sets and texts make over {MAX_IDS:,} ids in one ad or context")
+        return packed

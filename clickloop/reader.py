@@ -1,0 +1,173 @@
+"""Reads the topics that clickloop writes."""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+
+from clickloop.kafka import Kafka
+from clickloop.records import Auction, Flow, Page, Tick, unreadable
+
+_READ_AHEAD = 10_000  # pages of one partition, while another is behind
+
+
+def end_offset(message: Message) -> int | None:
+    """The next offset, if a message with an error only marks its partition's end."""
+    error = message.error()
+    assert error is not None
+    if error.code() == KafkaError._PARTITION_EOF:
+        return message.offset()
+    if error.fatal() or "AUTHORIZATION" in error.name():
+        raise KafkaException(error)
+    return None  # the client retries by itself
+
+
+def read_to_end(
+    kafka: Kafka, topic: str, starts: Mapping[int, int] | None = None
+) -> Iterator[Message]:
+    """The committed records of a topic, or of some partitions from some offsets, up to now.
+
+    It waits for open transactions, since they may yet commit (KAFKA-10167).
+    """
+    if starts is None:
+        starts = dict.fromkeys(range(kafka.partition_counts()[topic]), 0)
+    ends = {p: end for (_, p), end in kafka.ends([(topic, p) for p in starts]).items()}
+    ends = {p: end for p, end in ends.items() if end > starts[p]}
+    if not ends:
+        return
+    consumer = kafka.consumer()
+    try:
+        consumer.assign([TopicPartition(topic, p, starts[p] or OFFSET_BEGINNING) for p in ends])
+        while ends:
+            for message in consumer.consume(2000, 0.05):
+                partition, offset = message.partition(), message.offset()
+                assert partition is not None and offset is not None
+                if message.error():
+                    position = end_offset(message) or 0
+                else:
+                    position = offset + 1
+                    if position <= ends.get(partition, 0):
+                        yield message
+                if position >= ends.get(partition, math.inf):
+                    del ends[partition]
+    finally:
+        consumer.close()
+
+
+R = TypeVar("R", Page, Auction)
+
+
+class Received(NamedTuple, Generic[R]):
+    time: int
+    request_id: str
+    partition: int
+    offset: int
+    timestamp: int
+    record: R
+
+
+@dataclass
+class _Lane(Generic[R]):
+    position: int
+    waiting: deque[Received[R]] = field(default_factory=deque)
+    time: int = 0
+    flow: Flow = "running"
+    at_end: bool = False
+    paused: bool = False
+    stop: float = math.inf
+
+    @property
+    def horizon(self) -> float:
+        """No page before this time is still to be read."""
+        resting = self.at_end and self.flow != "running"
+        return math.inf if resting or self.position >= self.stop else self.time
+
+
+class PageReader(Generic[R]):
+    """The partitions of `examples` or `auctions`, merged in order of event time."""
+
+    def __init__(self, kafka: Kafka, kind: type[R], offsets: Mapping[int, int]) -> None:
+        self._kafka = kafka
+        self._topic = kafka.topic("examples" if kind is Page else "auctions")
+        self._decode: Callable[[bytes], R | Tick] = msgspec.msgpack.Decoder(kind | Tick).decode
+        count = kafka.partition_counts()[self._topic]
+        self._lanes: list[_Lane[R]] = [_Lane(offsets.get(p, 0)) for p in range(count)]
+        self._consumer = kafka.consumer()
+        self._consumer.assign(
+            [TopicPartition(self._topic, p, offsets.get(p, OFFSET_BEGINNING)) for p in range(count)]
+        )
+
+    def stop_at_present_end(self) -> None:
+        if self._lanes[0].stop == math.inf:
+            places = [(self._topic, p) for p in range(len(self._lanes))]
+            for (_, partition), end in self._kafka.ends(places).items():
+                self._lanes[partition].stop = end
+
+    @property
+    def stopped(self) -> bool:
+        return all(lane.position >= lane.stop and not lane.waiting for lane in self._lanes)
+
+    @property
+    def feed_ended(self) -> bool:
+        return all(ln.flow == "ended" and ln.at_end and not ln.waiting for ln in self._lanes)
+
+    def lag(self) -> int:
+        """Records not yet handed out, by the ends that the last fetches saw."""
+        lag = 0
+        for number, lane in enumerate(self._lanes):
+            place = TopicPartition(self._topic, number)
+            _, end = self._consumer.get_watermark_offsets(place, cached=True)
+            lag += max(0, end - lane.position) + len(lane.waiting)
+        return lag
+
+    def read(self, timeout: float = 0.2) -> list[Received[R]]:
+        """The next pages that no partition can still come before."""
+        for message in self._consumer.consume(2000, timeout):
+            self._take(message)
+        horizon = min(lane.horizon for lane in self._lanes)
+        runs = []
+        for number, lane in enumerate(self._lanes):
+            run = []
+            while lane.waiting and lane.waiting[0].time < horizon:
+                run.append(lane.waiting.popleft())
+            runs.append(run)
+            ahead = len(lane.waiting) > _READ_AHEAD and lane.horizon > horizon
+            if ahead != lane.paused:
+                lane.paused = ahead
+                switch = self._consumer.pause if ahead else self._consumer.resume
+                switch([TopicPartition(self._topic, number)])
+        return list(heapq.merge(*runs))
+
+    def _take(self, message: Message) -> None:
+        partition, offset = message.partition(), message.offset()
+        if message.error():
+            if partition is not None and (end := end_offset(message)) is not None:
+                lane = self._lanes[partition]
+                lane.at_end, lane.position = True, max(lane.position, end)
+            return
+        assert partition is not None and offset is not None
+        lane = self._lanes[partition]
+        if offset < lane.position:
+            return
+        lane.at_end, lane.position = False, offset + 1
+        if offset >= lane.stop:
+            return
+        try:
+            record = self._decode(message.value() or b"")
+        except ValueError as error:
+            raise unreadable(f"{self._topic}[{partition}]@{offset}", error) from None
+        if isinstance(record, Tick):
+            lane.time, lane.flow = record.time, record.flow
+            return
+        page = record if isinstance(record, Page) else record.page
+        lane.time, lane.flow = page.time, "running"
+        stamp = message.timestamp()[1]
+        lane.waiting.append(Received(page.time, page.request_id, partition, offset, stamp, record))
+
+    def close(self) -> None:
+        self._consumer.close()

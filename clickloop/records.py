@@ -1,0 +1,90 @@
+"""What the worker writes to Kafka. Each record is MessagePack and names its format's version."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from clickloop.config import Encoding
+from clickloop.errors import ClickloopError
+
+encode = msgspec.msgpack.Encoder().encode
+
+
+class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One showing of an ad in a history, at the time it was shown or clicked."""
+
+    time: int
+    request_id: str
+    place: int
+    ad_id: str
+    ids: bytes
+
+
+class History(msgspec.Struct, array_like=True, tag="history/1", gc=False):
+    """A user's recent ads, newest first."""
+
+    clicked: list[Entry] = []
+    unclicked: list[Entry] = []
+
+
+class Page(msgspec.Struct, array_like=True, tag="page/1", gc=False):
+    """A page's examples, one for each shown ad. The `bytes` of features are packed ids."""
+
+    time: int
+    request_id: str
+    user_id: str  # empty for an anonymous page
+    fields: str  # the field list that it was hashed with
+    context: bytes
+    ad_ids: list[str]
+    ads: bytes
+    slots: bytes  # a byte for each ad
+    labels: bytes  # a byte for each ad: 1 if it was clicked
+    clicked_ids: list[str] = []
+    clicked: bytes = b""
+    unclicked_ids: list[str] = []
+    unclicked: bytes = b""
+    labelled: bool = True  # false if its clicks were lost in an outage
+    sequence: int = 0  # counts the partition's pages from 1
+
+    def readable(self) -> dict[str, Any]:
+        labels = self.labels if self.labelled else [None] * len(self.labels)
+        return {
+            "request_id": self.request_id,
+            "user_id": self.user_id or None,
+            "time": self.time,
+            "ads": [{"ad_id": a, "clicked": c} for a, c in zip(self.ad_ids, labels, strict=True)],
+            "clicked": self.clicked_ids,
+            "unclicked": self.unclicked_ids,
+        }
+
+
+class Auction(msgspec.Struct, array_like=True, tag="auction/1", gc=False):
+    """A page, with its impression as it was sent: bids, prices and losing candidates."""
+
+    page: Page
+    encoding: Encoding
+    impression: bytes
+
+
+Flow = Literal["running", "idle", "ended"]
+
+
+class Tick(msgspec.Struct, array_like=True, tag="tick/1", gc=False):
+    """No page before `time` will follow. Unless it is running, none at all is on its way."""
+
+    time: int
+    flow: Flow
+
+
+class Reject(msgspec.Struct, tag_field="format", tag="reject/1", gc=False):
+    reason: str
+    origin: str
+    data: bytes
+
+    def readable(self) -> dict[str, str]:
+        text = self.data.decode(errors="backslashreplace")
+        return {"reason": self.reason, "origin": self.origin, "data": text}
+
+
+def unreadable(place: str, error: Exception) -> ClickloopError:
+    return ClickloopError(f"{place} is damaged, or was written by a newer clickloop: {error}")

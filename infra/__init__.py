@@ -1,0 +1,1 @@
+"""How clickloop is run: the command, local Kafka, the supervisor and the report."""
