@@ -58,6 +58,7 @@ class JoinConfig:
     history_age: Duration = Duration(3 * UNITS["d"])
     quiet: Duration = Duration(2 * UNITS["s"])
     outage: Duration = Duration(2 * UNITS["h"])
+    exclude: tuple[str | int, ...] = ()
 
     def __post_init__(self) -> None:
         _require(0 <= self.history <= 100, "join.history must be from 0 to 100")

@@ -19,6 +19,8 @@ EARLIEST_TIME = 10**11  # 1973 in milliseconds, and far beyond any date in secon
 
 END_MARKER = b"clickloop/1 end of feed at "
 """With a time appended, tells the worker that a finite feed has no more events."""
+FORGET_MARKER = b"clickloop/1 forget "
+"""With a user's id appended, tells the worker to erase that user's state."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -51,8 +53,9 @@ class Impression(msgspec.Struct, gc=False):
 
 
 class Bidders(msgspec.Struct, gc=False):
-    """The part of an impression that only replay reads."""
+    """An impression as replay reads it, with the ads that lost."""
 
+    context: dict[str, Any] | None = None
     ads: Ads = None
     candidates: list[Ad] | None = None
 

@@ -45,6 +45,11 @@ class Fields:
                 raise ClickloopError(f"features {other} and {name} hash alike: rename one")
         return fields
 
+    def __or__(self, other: "Fields") -> "Fields":
+        """Ids packed under the union can be read under either list."""
+        context, ad = self.context + other.context, self.ad + other.ad
+        return Fields(tuple(dict.fromkeys(context)), tuple(dict.fromkeys(ad)))
+
     def __str__(self) -> str:
         return "\n".join(self.context + self.ad)
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -36,6 +37,7 @@ class Kafka:
         self._config = config
         self.inputs = (config.kafka.impressions, config.kafka.clicks)
         self.brokers = config.kafka.brokers or _local_address(config)
+        self.join_group = f"{config.kafka.prefix}-join"
         self._admin: AdminClient | None = None
 
     def topic(self, stream: Stream) -> str:
@@ -98,6 +100,8 @@ class Kafka:
         self, specs: dict[tuple[str, int], Any], timeout: float = TIMEOUT
     ) -> dict[tuple[str, int], int]:
         """The offset for each partition's `OffsetSpec`, counting uncommitted records."""
+        if not specs:
+            return {}
         futures = self.admin.list_offsets(
             {TopicPartition(*place): spec for place, spec in specs.items()},
             isolation_level=IsolationLevel.READ_UNCOMMITTED,
@@ -109,6 +113,18 @@ class Kafka:
         self, places: list[tuple[str, int]], timeout: float = TIMEOUT
     ) -> dict[tuple[str, int], int]:
         return self.offsets(dict.fromkeys(places, OffsetSpec.latest()), timeout)
+
+    def places(self, *topics: str) -> list[tuple[str, int]]:
+        """Every partition of some topics."""
+        counts = self.partition_counts()
+        return [(topic, number) for topic in topics for number in range(counts.get(topic, 0))]
+
+    def joined_offsets(self) -> dict[tuple[str, int], int]:
+        """How far the workers have committed in the input topics."""
+        request = ConsumerGroupTopicPartitions(self.join_group)
+        futures = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)
+        committed = futures[self.join_group].result().topic_partitions
+        return {(place.topic, place.partition): place.offset for place in committed}
 
     def ensure_topics(self) -> int:
         """Makes the missing topics. Returns the partition count that the join's topics share."""

@@ -58,10 +58,17 @@ class Producer:
 
     def end_feed(self, last_time: int) -> None:
         """Says that no more clicks will come for pages up to `last_time`, so they close at once."""
+        self._broadcast(self._kafka.inputs, events.END_MARKER + b"%d" % last_time)
+
+    def forget(self, user_id: str | int) -> None:
+        """Has the workers erase a user's history, and drop the user's open pages."""
+        self._broadcast(self._kafka.inputs[:1], events.FORGET_MARKER + str(user_id).encode())
+
+    def _broadcast(self, topics: tuple[str, ...], marker: bytes) -> None:
         self.flush()
-        for topic in self._kafka.inputs:
+        for topic in topics:
             for partition in range(self._partitions):
-                self.produce(topic, events.END_MARKER + b"%d" % last_time, partition=partition)
+                self.produce(topic, marker, partition=partition)
         self.flush()
 
     def produce(self, topic: str, data: bytes, **options: Any) -> None:

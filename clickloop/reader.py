@@ -35,7 +35,7 @@ def read_to_end(
     It waits for open transactions, since they may yet commit (KAFKA-10167).
     """
     if starts is None:
-        starts = dict.fromkeys(range(kafka.partition_counts()[topic]), 0)
+        starts = {number: 0 for _, number in kafka.places(topic)}
     ends = {p: end for (_, p), end in kafka.ends([(topic, p) for p in starts]).items()}
     ends = {p: end for p, end in ends.items() if end > starts[p]}
     if not ends:

@@ -1,0 +1,53 @@
+"""Drives the join from files."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from clickloop.config import Config
+from clickloop.errors import BadRecord
+from clickloop.events import PAGES
+from clickloop.records import Auction, Reject
+from stream.arrivals import NO_PAST, Body, Past
+from stream.history import Histories
+from stream.intake import Intake
+from stream.join import Join
+from stream.logs import Event
+
+_STEP = 1000  # events between two moves of event time
+
+
+class FileJoin:
+    def __init__(self, config: Config, reject: Callable[[Reject], None]) -> None:
+        self._intake = Intake(config.features, "json")
+        self._join = Join(config.join, Histories(config.join))
+        self._reject = reject
+        self._users_limit = 100_000
+        self.counts = self._join.counts
+
+    def run(self, events: Iterable[Event]) -> Iterator[Auction]:
+        """The pages that events in time order make, in order of time, request and user."""
+        join, intake, time = self._join, self._intake, 0
+        for number, (time, kind, origin, data) in enumerate(events, 1):
+            try:
+                join.add(intake.page(data) if kind == PAGES else intake.click(data, origin))
+            except BadRecord as error:
+                self._reject(Reject(str(error), origin, data))
+            if number % _STEP == 0:
+                join.advance(time)
+                yield from self._collect()
+        join.drain(time)
+        yield from self._collect()
+
+    def _collect(self) -> Iterator[Auction]:
+        join = self._join
+        for page in join.finished:
+            assert isinstance(page.body, Body)
+            self.counts["pages"] += 1
+            self.counts["examples"] += len(page.labels)
+            yield page.auction(page.body, page.past if isinstance(page.past, Past) else NO_PAST)
+        for reject in join.rejects:
+            self._reject(reject)
+        for collected in (join.finished, join.rejects, join.touched, join.histories.changed):
+            collected.clear()
+        if len(join.histories.users) > self._users_limit:
+            join.histories.drop_idle(join.time)
+            self._users_limit = max(self._users_limit, 2 * len(join.histories.users))

@@ -1,0 +1,38 @@
+"""Reads the examples in a consumer group, for a user's own agent."""
+
+import contextlib
+
+import msgspec
+from confluent_kafka import KafkaException
+
+from clickloop.config import Config
+from clickloop.kafka import Kafka
+from clickloop.records import Page, Tick
+
+_decode = msgspec.msgpack.Decoder(Page | Tick).decode
+
+
+class Follower:
+    def __init__(self, config: Config, name: str) -> None:
+        kafka = Kafka(config)
+        kafka.ensure_topics()
+        self._consumer = kafka.consumer(
+            {
+                "group.id": f"{config.kafka.prefix}-follow-{name}",
+                "enable.partition.eof": False,
+                "session.timeout.ms": 8000,
+                "heartbeat.interval.ms": 1000,
+            }
+        )
+        self._consumer.subscribe([kafka.topic("examples")])
+        self._handed_out = False
+
+    def next_pages(self) -> list[Page]:
+        """Calling it again says that the last call's pages have been dealt with."""
+        if self._handed_out:
+            with contextlib.suppress(KafkaException):  # a rebalance: the pages will come again
+                self._consumer.commit(asynchronous=False)
+        messages = [m for m in self._consumer.consume(1000, 0.2) if not m.error()]
+        self._handed_out = bool(messages)
+        records = (_decode(message.value() or b"") for message in messages)
+        return [record for record in records if isinstance(record, Page)]

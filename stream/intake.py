@@ -1,0 +1,51 @@
+"""An event's bytes to an arrival for the join: checked, with its features hashed."""
+
+from clickloop import events
+from clickloop.ads import AdHasher
+from clickloop.config import Encoding, FeaturesConfig
+from clickloop.errors import BadRecord
+from clickloop.features import Fields, Hasher
+from stream.arrivals import Body, ClickArrival, PageArrival
+
+_LAST_SLOT = 255  # slots below it share its position effect
+_IN_ORDER = bytes(min(place, _LAST_SLOT) for place in range(events.MAX_ADS))
+_MAX_PACKED_BYTES = 2**20
+
+
+class Intake:
+    """Both methods raise `BadRecord` for an event that cannot be used."""
+
+    def __init__(self, features: FeaturesConfig, encoding: Encoding) -> None:
+        fields = Fields.of(features)
+        self._fields = str(fields)
+        self._encoding = encoding
+        self._hash_context = Hasher(fields.context)
+        self._hash_ads = AdHasher(fields.ad, encoding)
+        self._decode_page = events.Decoder(events.Impression, encoding)
+        self._decode_click = events.Decoder(events.Click, encoding)
+
+    def page(self, data: bytes) -> PageArrival:
+        event = self._decode_page(data)
+        time = events.event_time(event.time)
+        user_id = events.user_text(event.user_id)
+        ads = event.ads or []
+        packed = self._hash_ads(ads)
+        if len(ads) > 64 and sum(map(len, packed)) > _MAX_PACKED_BYTES:
+            raise BadRecord(f"its ads' features make over {_MAX_PACKED_BYTES // 8:,} ids")
+        slots = _IN_ORDER[: len(ads)]
+        ad_ids = []
+        for place, ad in enumerate(ads):
+            ad_ids.append(str(ad.ad_id))
+            if ad.slot is not None and ad.slot != place:
+                slots = slots[:place] + bytes([min(ad.slot, _LAST_SLOT)]) + slots[place + 1 :]
+        context = self._hash_context(user_id, event.context or {})
+        body = Body(self._fields, context, slots, self._encoding, data)
+        return PageArrival(
+            time, str(event.request_id), user_id, ad_ids, packed, bytes(len(ads)), body
+        )
+
+    def click(self, data: bytes, origin: str) -> ClickArrival:
+        event = self._decode_click(data)
+        time = events.event_time(event.time)
+        user_id = events.user_text(event.user_id)
+        return ClickArrival(time, str(event.request_id), user_id, str(event.ad_id), data, origin)

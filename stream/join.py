@@ -1,0 +1,195 @@
+"""The join: pages and clicks in, labelled pages with their users' histories out.
+
+Events wait in a buffer until event time passes them, and then apply in order: by time, pages
+before clicks, then by request. A page stays open for its window. A click that finds no page waits
+as long, in case it was stamped early. The caller says what time it is.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from heapq import heappop, heappush
+
+from clickloop.config import JoinConfig
+from clickloop.errors import BadRecord
+from clickloop.events import CLICKS, PAGES
+from clickloop.records import Reject
+from stream.arrivals import BUFFERED, DONE, HELD, Arrival, ClickArrival, PageArrival
+from stream.history import Histories
+
+_Key = tuple[str, str]  # user, request
+
+
+class Join:
+    """The caller empties `finished`, `rejects` and `counts`, and saves what is in `touched`."""
+
+    def __init__(self, config: JoinConfig, histories: Histories) -> None:
+        self._window = config.window
+        self._excluded = {str(user_id) for user_id in config.exclude}
+        self.histories = histories
+        self.time = 0  # every event before it has had its turn
+        self.closed = 0  # every page before it has left
+        self.arrivals = 0
+        self.buffered_pages = 0
+        self.buffer: list[tuple[int, int, str, int, Arrival]] = []  # a heap
+        self.open: dict[_Key, PageArrival] = {}
+        self.waiting: dict[_Key, dict[int, ClickArrival]] = {}
+        self._held: list[tuple[int, str, str, int, Arrival]] = []  # a heap of open and waiting
+        self.finished: list[PageArrival] = []
+        self.rejects: list[Reject] = []
+        self.counts: Counter[str] = Counter()
+        self.touched: dict[int, Arrival] = {}
+
+    def add(self, arrival: Arrival) -> None:
+        """Takes an event in. Raises `BadRecord` for a page that comes after its window."""
+        if arrival.user_id in self._excluded:
+            self.counts["excluded"] += 1
+            return
+        if arrival.time < self.closed and type(arrival) is PageArrival:
+            raise BadRecord(
+                "the page came after its window had closed: it was sent before, "
+                "or more than join.window behind newer events"
+            )
+        self.arrivals = arrival.number = self.arrivals + 1
+        self.touched[arrival.number] = arrival
+        self._enqueue(arrival)
+
+    def advance(self, time: int, most: float = math.inf) -> bool:
+        """Moves event time on. Returns false if it stopped early, at about `most` pages out."""
+        time = max(time, self.time)
+        buffer, held, window, touched = self.buffer, self._held, self._window, self.touched
+        while buffer and buffer[0][0] < time:
+            turn = buffer[0][0]
+            if held and held[0][0] < turn - window and not self._close(turn - window, most):
+                self.time = max(self.time, turn)
+                return False
+            arrival = heappop(buffer)[4]
+            touched[arrival.number] = arrival
+            if isinstance(arrival, PageArrival):
+                self._show(arrival)
+            else:
+                self._click(arrival)
+        self.time = time
+        return self._close(time - window, most)
+
+    def drain(self, time: int, most: float = math.inf) -> bool:
+        """Like `advance`, for when no event up to `time` is to come: its pages need not wait."""
+        if not self.advance(time + 1, most):
+            return False
+        last = max((page.time for page in self.open.values() if page.time <= time), default=-1)
+        if not self._close(last + 1, most):
+            return False
+        for click in [c for clicks in self.waiting.values() for c in clicks.values()]:
+            if click.time <= time:
+                self._give_up(click)
+        return True
+
+    def forget(self, user_id: str) -> None:
+        """Drops a user's history, and the events that hold a copy of it or would bring it back."""
+        self.histories.forget(user_id)
+        kept = []
+        for arrival in list(self.pending()):
+            if arrival.user_id == user_id:
+                self._finish(arrival, "forgotten")
+            else:
+                kept.append(arrival)
+        self.restore(kept)
+
+    def pending(self) -> Iterator[Arrival]:
+        """Every event that the join is not done with."""
+        yield from (entry[4] for entry in self.buffer)
+        yield from (entry[4] for entry in self._held if entry[4].stage == HELD)
+
+    def restore(self, pending: Iterable[Arrival]) -> None:
+        self.buffer, self._held, self.open, self.waiting = [], [], {}, {}
+        self.buffered_pages = 0
+        for arrival in pending:
+            if arrival.stage == BUFFERED:
+                self._enqueue(arrival)
+            else:
+                self._hold(arrival, (arrival.user_id, arrival.request_id))
+
+    def _enqueue(self, arrival: Arrival) -> None:
+        kind = CLICKS
+        if type(arrival) is PageArrival:
+            kind = PAGES
+            self.buffered_pages += 1
+        heappush(self.buffer, (arrival.time, kind, arrival.request_id, arrival.number, arrival))
+
+    def _hold(self, arrival: Arrival, key: _Key) -> None:
+        arrival.stage = HELD
+        if isinstance(arrival, PageArrival):
+            self.open[key] = arrival
+        else:
+            self.waiting.setdefault(key, {})[arrival.number] = arrival
+        heappush(self._held, (arrival.time, key[1], key[0], arrival.number, arrival))
+
+    def _show(self, page: PageArrival) -> None:
+        self.buffered_pages -= 1
+        key = (page.user_id, page.request_id)
+        if key in self.open:
+            self._finish(page, "repeated_pages")
+            return
+        self._hold(page, key)
+        if page.user_id:
+            page.past = self.histories.show(page)
+        if key in self.waiting:
+            for click in self.waiting.pop(key).values():
+                # It takes the page's time, and with it a new turn: after that time's other pages.
+                self.touched[click.number] = click
+                if click.time >= page.time - self._window:
+                    click.time = max(click.time, page.time)
+                click.stage = BUFFERED
+                self._enqueue(click)
+
+    def _click(self, click: ClickArrival) -> None:
+        key = (click.user_id, click.request_id)
+        page = self.open.get(key)
+        if page is None:
+            self._hold(click, key)
+        elif abs(click.time - page.time) > self._window:
+            self._reject(click, "the click is more than join.window from its page")
+        elif click.ad_id not in page.ad_ids:
+            self._reject(click, "the click's ad is not on its page")
+        elif page.labels[place := page.ad_ids.index(click.ad_id)]:
+            self._finish(click, "repeated_clicks")
+        else:
+            page.labels = page.labels[:place] + b"\1" + page.labels[place + 1 :]
+            self.touched[page.number] = page
+            self._finish(click, "clicks")
+            if page.user_id:
+                self.histories.click(page, place, max(click.time, page.time))
+
+    def _close(self, before: int, most: float) -> bool:
+        held, finished = self._held, self.finished
+        while held and held[0][0] < before:
+            time = held[0][0]
+            if len(finished) >= most and time >= self.closed:
+                return False
+            _, request_id, user_id, _, arrival = heappop(held)
+            if time >= self.closed:
+                self.closed = time + 1
+            if isinstance(arrival, PageArrival):
+                del self.open[user_id, request_id]
+                finished.append(arrival)
+            elif arrival.stage == HELD:
+                self._give_up(arrival)
+        self.closed = max(self.closed, before)
+        return True
+
+    def _give_up(self, click: ClickArrival) -> None:
+        key = (click.user_id, click.request_id)
+        del self.waiting[key][click.number]
+        if not self.waiting[key]:
+            del self.waiting[key]
+        self._reject(click, "no page with the click's request_id and user_id is within join.window")
+
+    def _reject(self, click: ClickArrival, reason: str) -> None:
+        click.stage = DONE
+        self.touched[click.number] = click
+        self.rejects.append(Reject(reason, click.origin, click.data))
+
+    def _finish(self, arrival: Arrival, outcome: str) -> None:
+        arrival.stage = DONE
+        self.touched[arrival.number] = arrival
+        self.counts[outcome] += 1

@@ -1,0 +1,118 @@
+"""Saves the events that the join is not done with, in large segments rather than one by one.
+
+Each checkpoint writes what was touched since the last, and a later copy of an event replaces an
+earlier one. A segment is deleted once every window in it has closed. The bulk of a saved page
+leaves memory, and is read back from its segment when the page closes.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from clickloop.records import Auction, encode
+from stream.arrivals import DONE, NO_PAST, Arrival, Body, PageArrival, Past
+from stream.join import Join
+
+Write = tuple[bytes, bytes | None]
+"""A key, and its new value or None to delete it."""
+
+_PREFIX = b"segment/"
+_SEGMENT_BYTES = 500_000
+_CACHED_SEGMENTS = 8
+
+
+class _Segment(msgspec.Struct, array_like=True, tag="segment/1"):
+    arrivals: msgspec.Raw
+    bodies: msgspec.Raw
+    pasts: msgspec.Raw
+
+
+_decode_segment = msgspec.msgpack.Decoder(_Segment).decode
+_decode_arrivals = msgspec.msgpack.Decoder(list[Arrival]).decode
+_decode_bodies = msgspec.msgpack.Decoder(dict[int, Body]).decode
+_decode_pasts = msgspec.msgpack.Decoder(dict[int, Past]).decode
+
+
+def _key(segment: int) -> bytes:
+    return b"%s%020d" % (_PREFIX, segment)
+
+
+class Journal:
+    def __init__(self, join: Join, read: Callable[[bytes], bytes | None], segments: int) -> None:
+        self._join = join
+        self._read = read
+        self.segments = segments  # written so far
+        self._saved = join.arrivals  # events numbered above it are in no segment
+        self._latest: dict[int, int] = {}  # the latest event time in each segment
+        self._cache: dict[int, tuple[dict[int, Body], dict[int, Past]]] = {}
+
+    def restore(self, stored: Iterable[tuple[bytes, bytes]]) -> None:
+        """Fills the join from stored keys and values, given in order of key."""
+        pending: dict[int, Arrival] = {}
+        for key, value in stored:
+            if key.startswith(_PREFIX):
+                arrivals = _decode_arrivals(_decode_segment(value).arrivals)
+                self._latest[int(key.removeprefix(_PREFIX))] = max(a.time for a in arrivals)
+                pending.update((arrival.number, arrival) for arrival in arrivals)
+        closed = self._join.closed
+        self._join.restore(a for a in pending.values() if a.stage != DONE and a.time >= closed)
+
+    def checkpoint(self) -> Iterator[Write]:
+        """The writes that save the join's events as they stand."""
+        join = self._join
+        closed, saved = join.closed, self._saved
+        for segment in [s for s, latest in self._latest.items() if latest < closed]:
+            del self._latest[segment]
+            self._cache.pop(segment, None)
+            yield _key(segment), None
+        arrivals: list[Arrival] = []
+        bodies: dict[int, Body] = {}
+        pasts: dict[int, Past] = {}
+        size = 0
+        for number, arrival in join.touched.items():
+            if arrival.time < closed or (arrival.stage == DONE and number > saved):
+                continue
+            arrivals.append(arrival)
+            size += 100 + len(arrival.request_id) + len(arrival.user_id)
+            if isinstance(arrival, PageArrival):
+                size += sum(map(len, arrival.ads)) + sum(map(len, arrival.ad_ids))
+                if type(body := arrival.body) is Body:
+                    bodies[number], arrival.body = body, self.segments
+                    size += len(body.impression) + len(body.context) + len(body.fields)
+                if type(past := arrival.past) is Past:
+                    pasts[number], arrival.past = past, self.segments
+                    size += len(past.clicked) + len(past.unclicked)
+                    size += sum(map(len, past.clicked_ids + past.unclicked_ids))
+            else:
+                size += len(arrival.data)
+            if size >= _SEGMENT_BYTES:
+                yield self._seal(arrivals, bodies, pasts)
+                arrivals, bodies, pasts, size = [], {}, {}, 0
+        if arrivals:
+            yield self._seal(arrivals, bodies, pasts)
+        join.touched.clear()
+        self._saved = join.arrivals
+
+    def _seal(
+        self, arrivals: list[Arrival], bodies: dict[int, Body], pasts: dict[int, Past]
+    ) -> Write:
+        segment, self.segments = self.segments, self.segments + 1
+        self._latest[segment] = max([arrival.time for arrival in arrivals])
+        parts = (msgspec.Raw(encode(part)) for part in (arrivals, bodies, pasts))
+        return _key(segment), encode(_Segment(*parts))
+
+    def auction(self, page: PageArrival) -> Auction:
+        """A finished page, whole again."""
+        body, past = page.body, page.past
+        if isinstance(body, int):
+            body = (self._cache.get(body) or self._load(body))[0][page.number]
+        if isinstance(past, int):
+            past = (self._cache.get(past) or self._load(past))[1][page.number]
+        return page.auction(body, past or NO_PAST)
+
+    def _load(self, number: int) -> tuple[dict[int, Body], dict[int, Past]]:
+        if len(self._cache) >= _CACHED_SEGMENTS:
+            del self._cache[next(iter(self._cache))]
+        segment = _decode_segment(self._read(_key(number)) or b"")
+        parts = self._cache[number] = _decode_bodies(segment.bodies), _decode_pasts(segment.pasts)
+        return parts

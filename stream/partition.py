@@ -1,0 +1,181 @@
+"""One partition of the join: records in, and everything that one transaction must write out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+
+from clickloop.config import JoinConfig
+from clickloop.errors import BadRecord
+from clickloop.events import END_MARKER, FORGET_MARKER, PAGES
+from clickloop.records import Flow, History, Reject, Tick, encode
+from stream.arrivals import Arrival
+from stream.clock import Clock, ClockState
+from stream.history import Histories
+from stream.intake import Intake
+from stream.join import Join
+from stream.journal import Journal, Write
+
+_PROGRESS = b"progress"
+_MOST_PAGES = 40_000  # in one transaction, from one partition
+_REJECTED_BYTES = 4 * 2**20  # of one record: more would not fit in a message
+
+
+class Table(Protocol):
+    """Keys and values, as of the last checkpoint."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def items(self) -> Iterable[tuple[bytes, bytes]]: ...
+
+
+class Progress(msgspec.Struct, tag_field="format", tag="progress/1"):
+    """All of a partition's state but its users and its pending events."""
+
+    positions: list[int] = msgspec.field(default_factory=lambda: [0, 0])  # the next offsets
+    topic_ids: list[str] = msgspec.field(default_factory=lambda: ["", ""])
+    clock: ClockState = msgspec.field(default_factory=ClockState)
+    time: int = 0
+    closed: int = 0
+    arrivals: int = 0
+    segments: int = 0
+    sequence: int = 0
+    flow: Flow = "running"
+
+
+@dataclass
+class Checkpoint:
+    examples: list[Write] = field(default_factory=list)
+    auctions: list[Write] = field(default_factory=list)
+    rejects: list[Write] = field(default_factory=list)
+    histories: list[Write] = field(default_factory=list)
+    changelog: list[Write] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+class Partition:
+    def __init__(
+        self, config: JoinConfig, intake: Intake, changelog: Table, histories: Table, users: int
+    ) -> None:
+        """Takes up from the two tables, and keeps about `users` histories in memory."""
+        self._intake = intake
+        self._cached_users = users
+        self._saved = changelog.get(_PROGRESS)
+        progress = msgspec.msgpack.decode(self._saved, type=Progress) if self._saved else Progress()
+        self.progress = progress
+        decode_history = msgspec.msgpack.Decoder(History).decode
+
+        def load(user_id: str) -> History | None:
+            stored = histories.get(user_id.encode())
+            return decode_history(stored) if stored else None
+
+        self.join = join = Join(config, Histories(config, load))
+        join.time, join.closed, join.arrivals = progress.time, progress.closed, progress.arrivals
+        self._journal = Journal(join, changelog.get, progress.segments)
+        self._journal.restore(changelog.items())
+        self.clock = Clock(config, join, progress.clock)
+        self._ended = progress.flow == "ended"
+
+    def add(
+        self,
+        kind: int,
+        place: str,
+        records: Iterable[tuple[int, bytes]],
+        watch: Callable[[Arrival], None] | None = None,
+    ) -> None:
+        """Takes a topic's next offsets and values. `watch` is shown each readable event."""
+        join, intake, times = self.join, self._intake, []
+        arrival: Arrival
+        for offset, data in records:
+            try:
+                if kind == PAGES:
+                    arrival = intake.page(data)
+                else:
+                    arrival = intake.click(data, f"{place}@{offset}")
+                if watch is not None:
+                    watch(arrival)
+                times.append(arrival.time)
+                join.add(arrival)
+            except BadRecord as error:
+                if not self._obey(kind, data):
+                    reject = Reject(str(error), f"{place}@{offset}", data[:_REJECTED_BYTES])
+                    join.rejects.append(reject)
+        self.clock.saw(kind, times)
+
+    def _obey(self, kind: int, data: bytes) -> bool:
+        """Acts on a marker. Returns false if the record is none."""
+        if data.startswith(END_MARKER) and (time := data[len(END_MARKER) :][:16]).isdigit():
+            self.clock.saw_end(kind, int(time))
+        elif data.startswith(FORGET_MARKER) and (user_id := data[len(FORGET_MARKER) :]):
+            self.join.forget(user_id.decode(errors="replace"))
+        else:
+            return False
+        return True
+
+    def advance(self, now: int) -> bool:
+        """Joins as far as the clock allows. Returns false if it needs a checkpoint to go on."""
+        if end := self.clock.feed_end:
+            if not self.join.drain(end, _MOST_PAGES):
+                return False
+            self.clock.state.ends = [0, 0]
+            self._ended = True
+        return self.join.advance(self.clock.time(now), _MOST_PAGES)
+
+    def checkpoint(self) -> Checkpoint | None:
+        """What has happened since the last one. If it is not committed, drop this partition."""
+        join, progress = self.join, self.progress
+        out = Checkpoint(counts=join.counts)
+        self._emit_pages(out)
+        self._emit_time(out)
+        out.rejects = [(reject.origin.encode(), encode(reject)) for reject in join.rejects]
+        out.counts["rejects"] = len(join.rejects)
+        out.histories = [
+            (user_id.encode(), encode(h) if h.clicked or h.unclicked else None)
+            for user_id, h in join.histories.changed.items()
+        ]
+        out.changelog = list(self._journal.checkpoint())
+        join.rejects, join.counts, join.histories.changed = [], Counter(), {}
+        if len(join.histories.users) > self._cached_users:
+            join.histories.users.clear()
+        progress.time, progress.closed, progress.arrivals = join.time, join.closed, join.arrivals
+        progress.segments = self._journal.segments
+        saved, self._saved = self._saved, encode(progress)
+        if saved == self._saved and not (out.changelog or out.histories or out.rejects):
+            return None
+        out.changelog.append((_PROGRESS, self._saved))
+        return out
+
+    def _emit_pages(self, out: Checkpoint) -> None:
+        sequence, blind, examples = self.progress.sequence, self.clock.state.blind, 0
+        for arrival in self.join.finished:
+            auction = self._journal.auction(arrival)
+            page = auction.page
+            page.sequence = sequence = sequence + 1
+            examples += len(page.labels)
+            if blind and not self.clock.labelled(page.time):
+                page.labelled = False
+                out.counts["unlabelled"] += 1
+            key = (page.user_id or page.request_id).encode()
+            out.examples.append((key, encode(page)))
+            out.auctions.append((key, encode(auction)))
+        out.counts.update(pages=len(self.join.finished), examples=examples)
+        self.progress.sequence = sequence
+        self.join.finished.clear()
+
+    def _emit_time(self, out: Checkpoint) -> None:
+        join, progress = self.join, self.progress
+        flow: Flow = "running"
+        if join.open or join.buffered_pages:
+            self._ended = False
+        elif self._ended:
+            flow = "ended"
+        elif self.clock.pages_quiet or (progress.flow == "idle" and not out.examples):
+            flow = "idle"
+        moved = flow == "running" and join.closed != progress.closed
+        if out.examples or moved or flow != progress.flow:
+            progress.flow = flow
+            tick = (b"", encode(Tick(join.closed, flow)))
+            out.examples.append(tick)
+            out.auctions.append(tick)

@@ -1,0 +1,140 @@
+"""A local RocksDB copy of one partition of a compacted topic.
+
+Kafka holds the state; this copy only saves reading it all again. It is never ahead of Kafka, it
+records how far it has got, and it is thrown away whenever there is doubt about it.
+"""
+
+import contextlib
+import logging
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+import rocksdict
+
+from clickloop.kafka import TOMBSTONE_RETENTION
+from stream.journal import Write
+
+_BOOKMARK = b"\xff"  # no UTF-8 key starts with this byte
+_block_cache = rocksdict.Cache(64 * 2**20)
+_log = logging.getLogger("clickloop")
+
+
+class StoreFailed(Exception):
+    """RocksDB failed. The copy is gone, and has to be restored."""
+
+
+class _Bookmark(msgspec.Struct, tag_field="format", tag="bookmark/1"):
+    topic_id: str
+    position: int
+    written: float  # wall-clock seconds
+
+
+class Store:
+    def __init__(self, folder: Path, topic_id: str, end: int, expiry: int | None) -> None:
+        """Opens the copy of a partition that ends at offset `end`.
+
+        With an `expiry` in milliseconds, it is set up for many small values that each live that
+        long. Without, for few large ones.
+        """
+        self._folder = folder
+        self._topic_id = topic_id
+        self._expiry = expiry
+        self._db: rocksdict.Rdict | None = None
+        self._no_log = rocksdict.WriteOptions()
+        # What a crash takes from memory is read from Kafka again.
+        self._no_log.disable_wal = True  # type: ignore[method-assign, assignment]
+        self.position = 0
+        with contextlib.suppress(StoreFailed), self._guard():
+            self._open()
+            if stored := self.get(_BOOKMARK):
+                mark = msgspec.msgpack.decode(stored, type=_Bookmark)
+                # An old copy may have missed deletions that Kafka has since compacted away.
+                recent = (time.time() - mark.written) * 1000 < 0.8 * TOMBSTONE_RETENTION
+                if mark.topic_id == topic_id and mark.position <= end and recent:
+                    self.position = mark.position
+        if not self.position:
+            self._destroy()
+            with self._guard():
+                self._open()
+
+    def _open(self) -> None:
+        options = rocksdict.Options(raw_mode=True)
+        options.create_if_missing(True)
+        options.set_write_buffer_size(16 * 2**20)
+        options.set_keep_log_file_num(2)
+        options.set_compression_type(rocksdict.DBCompressionType.none())
+        table = rocksdict.BlockBasedOptions()
+        table.set_block_cache(_block_cache)
+        access = rocksdict.AccessType.read_write()
+        if self._expiry is None:
+            options.set_enable_blob_files(True)  # compaction then leaves large values in place
+            options.set_min_blob_size(4096)
+        else:
+            table.set_bloom_filter(10, False)
+            access = rocksdict.AccessType.with_ttl(min(self._expiry // 1000, 2**31 - 1))
+        options.set_block_based_table_factory(table)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._db = rocksdict.Rdict(str(self._folder), options, access_type=access)
+
+    def get(self, key: bytes) -> bytes | None:
+        assert self._db is not None
+        try:
+            value: bytes | None = self._db.get(key)
+        except Exception as error:  # rocksdict raises nothing narrower
+            raise self._failed(error) from None
+        return value
+
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
+        assert self._db is not None
+        with self._guard():
+            cursor = self._db.iter()
+            try:
+                cursor.seek_to_first()
+                while cursor.valid():
+                    yield cursor.key(), cursor.value()
+                    cursor.next()
+                cursor.status()  # an error looks like the end until it is asked for
+            finally:
+                del cursor
+
+    def write(self, writes: Iterable[Write], position: int) -> None:
+        """Applies committed writes, which bring the copy up to offset `position`."""
+        assert self._db is not None
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in writes:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        mark = _Bookmark(self._topic_id, position, time.time())
+        batch.put(_BOOKMARK, msgspec.msgpack.encode(mark))
+        with self._guard():
+            self._db.write(batch, self._no_log)
+        self.position = position
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            with contextlib.suppress(Exception):
+                db.close()
+
+    def _destroy(self) -> None:
+        self.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreFailed:
+            raise
+        except Exception as error:
+            raise self._failed(error) from None
+
+    def _failed(self, error: Exception) -> StoreFailed:
+        _log.warning("dropping the local state in %s: %s", self._folder, error)
+        self._destroy()
+        return StoreFailed(f"{self._folder}: {error}")
