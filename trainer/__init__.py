@@ -1,0 +1,1 @@
+"""Examples in, versions out."""

@@ -1,0 +1,168 @@
+"""The table operations compiled by Numba. `trainer.kernels.plain` says what each one does.
+
+Rows lie scattered over far more memory than the caches hold, so each loop asks for them early.
+"""
+
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba.extending import intrinsic
+from torch import Tensor
+
+from trainer.kernels import EPSILON, FLAG, GRADIENT, ID_MASK, MIX, STRIDE, SUM
+
+_AHEAD = 16  # rows
+_compile = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(prefetch, [pointer, word(0), word(3), word(1)])  # read, keep, data
+
+    return numba.void(address), generate
+
+
+@numba.njit(inline="always")
+def _row(data: Any, id_: int) -> Any:
+    row, size = np.uint64(id_ & ID_MASK), np.uint64(len(data))
+    return row & (size - np.uint64(1)) if size & (size - np.uint64(1)) == 0 else row % size
+
+
+@numba.njit(inline="always")
+def _fetch(data: Any, ids: Any, k: int, columns: int) -> None:
+    """Asks for the first `columns` of the row that is `_AHEAD` of the `k`th."""
+    row = _row(data, ids[min(k + _AHEAD, len(ids) - 1)])
+    start = data.ctypes.data + row * np.uint64(data.strides[0])
+    for offset in range(0, 4 * columns, 64):
+        _prefetch(start + np.uint64(offset))
+
+
+@cache
+def _loops(dim: int) -> SimpleNamespace:
+    """Compiled for one `dim`, so that the innermost loops unroll."""
+    width = 2 * dim + GRADIENT
+
+    def gather(data: Any, ids: Any, bags: Any, out: Any) -> None:
+        for k in range(len(ids)):
+            _fetch(data, ids, k, dim)
+            row, bag = _row(data, ids[k]), np.uint64(bags[k])
+            for d in range(dim):
+                out[bag, d] += data[row, d]
+
+    def scatter(data: Any, ids: Any, bags: Any, grad: Any) -> None:
+        for k in range(len(ids)):
+            _fetch(data, ids, k, width)
+            row, bag = _row(data, ids[k]), np.uint64(bags[k])
+            data[row, dim + FLAG] = 1
+            for d in range(dim):
+                data[row, dim + GRADIENT + d] += grad[bag, d]
+
+    def shrink(data: Any, rows: Any, pairs: Any, scores: Any, out: Any) -> None:
+        k = 0
+        for n in range(len(scores)):
+            for p in range(scores.shape[1]):
+                i, j, score = np.uint64(pairs[0, p]), np.uint64(pairs[1, p]), scores[n, p]
+                for m in range(out.shape[2]):
+                    _fetch(data, rows, k, dim)
+                    row = np.uint64(rows[k])
+                    for d in range(dim):
+                        weighted = score * data[row, d]
+                        out[n, i, m, d] += weighted
+                        out[n, j, m, d] += weighted
+                    k += 1
+
+    def unshrink(data: Any, rows: Any, pairs: Any, scores: Any, grad: Any, out: Any) -> None:
+        k = 0
+        for n in range(len(scores)):
+            for p in range(scores.shape[1]):
+                i, j, score = np.uint64(pairs[0, p]), np.uint64(pairs[1, p]), scores[n, p]
+                total = np.float32(0)
+                for m in range(grad.shape[2]):
+                    _fetch(data, rows, k, width)
+                    row = np.uint64(rows[k])
+                    data[row, dim + FLAG] = 1
+                    for d in range(dim):
+                        by_cross = grad[n, i, m, d] + grad[n, j, m, d]
+                        total += by_cross * data[row, d]
+                        data[row, dim + GRADIENT + d] += score * by_cross
+                    k += 1
+                out[n, p] = total
+
+    def update(data: Any, ids: Any, rate: Any) -> None:
+        for k in range(len(ids)):
+            _fetch(data, ids, k, width)
+            row = _row(data, ids[k])
+            if data[row, dim + FLAG]:
+                data[row, dim + FLAG] = 0
+                squares = np.float32(0)
+                for d in range(dim):
+                    squares += data[row, dim + GRADIENT + d] ** 2
+                data[row, dim + SUM] += squares / np.float32(dim)
+                step = rate / (np.sqrt(data[row, dim + SUM]) + np.float32(EPSILON))
+                for d in range(dim):
+                    data[row, d] -= step * data[row, dim + GRADIENT + d]
+                    data[row, dim + GRADIENT + d] = 0
+
+    loops = (gather, scatter, shrink, unshrink, update)
+    return SimpleNamespace(**{loop.__name__: _compile(loop) for loop in loops})
+
+
+@_compile
+def _address(keys: Any, pairs: Any, size: int, out: Any) -> None:
+    for n in range(len(keys)):
+        for p in range(pairs.shape[1]):
+            cross = (keys[n, np.uint64(pairs[0, p])] + keys[n, np.uint64(pairs[1, p])]) * MIX
+            cross ^= cross >> 32
+            for m in range(out.shape[2]):
+                out[n, p, m] = ((cross * (MIX + STRIDE * m) >> 33) & (2**31 - 1)) * size >> 31
+
+
+def _arrays(*tensors: Tensor) -> list[Any]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def gather(data: Tensor, dim: int, ids: Tensor, bags: Tensor, count: int) -> Tensor:
+    out = torch.zeros(count, dim)
+    _loops(dim).gather(*_arrays(data, ids, bags, out))
+    return out
+
+
+def scatter(data: Tensor, dim: int, ids: Tensor, bags: Tensor, grad: Tensor) -> None:
+    _loops(dim).scatter(*_arrays(data, ids, bags, grad))
+
+
+def address(keys: Tensor, pairs: Tensor, hashes: int, size: int) -> Tensor:
+    out = torch.empty(len(keys), pairs.shape[1], hashes, dtype=torch.int32)
+    _address(*_arrays(keys, pairs), size, out.numpy())
+    return out
+
+
+def shrink(
+    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, fields: int
+) -> Tensor:
+    out = torch.zeros(len(rows), fields, rows.shape[2], dim)
+    _loops(dim).shrink(*_arrays(data, rows.flatten(), pairs, scores, out))
+    return out.flatten(2)
+
+
+def unshrink(
+    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, grad: Tensor
+) -> Tensor:
+    out = torch.empty(scores.shape)
+    by_hash = grad.unflatten(2, (-1, dim))
+    _loops(dim).unshrink(*_arrays(data, rows.flatten(), pairs, scores, by_hash, out))
+    return out
+
+
+def update(data: Tensor, dim: int, ids: Tensor, rate: float) -> None:
+    _loops(dim).update(*_arrays(data, ids.flatten()), np.float32(rate))

@@ -1,0 +1,34 @@
+"""Writes each example's scores, made before it was learned, as CSV."""
+
+import csv
+from collections.abc import Sequence
+from typing import TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickloop.records import Page
+
+
+def _as_text(value: str) -> str:
+    """A spreadsheet would run an id such as "=cmd()" as a formula. A signed number is harmless."""
+    risky = value[0] in "=+-@\t\r" and not (value[0] in "+-" and value[1:].isalnum())
+    return f"'{value}" if risky else value
+
+
+class Predictions:
+    def __init__(self, file: TextIO, models: Sequence[str]) -> None:
+        self._writer = csv.writer(file, lineterminator="\n")
+        self._writer.writerow(["request_id", "ad_id", "clicked", *models])
+
+    def __call__(self, pages: Sequence[Page], logits: NDArray[np.float32]) -> None:
+        probabilities = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+        self._writer.writerows(
+            zip(
+                [text for page in pages for text in [_as_text(page.request_id)] * len(page.ad_ids)],
+                [_as_text(ad_id) for page in pages for ad_id in page.ad_ids],
+                b"".join([page.labels for page in pages]),
+                *([f"{p:.7g}" for p in scores] for scores in probabilities.tolist()),
+                strict=True,
+            )
+        )

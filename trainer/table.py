@@ -1,0 +1,103 @@
+"""A large table of vectors, addressed by hashed id, that learns a few rows at a time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.batch import Bags
+from trainer.kernels import GRADIENT, SUM, Kernels, kernels
+
+_CACHE_LINE = 16  # floats
+
+
+def _zeros(rows: int, width: int, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.zeros(rows, width, device=device)
+    # NumPy's zeros cost nothing until they are written, and lie in huge pages where there are any.
+    memory = np.zeros(rows * width + _CACHE_LINE, np.float32)
+    start = -memory.ctypes.data // 4 % _CACHE_LINE
+    return torch.from_numpy(memory[start : start + rows * width]).view(rows, width)
+
+
+class Table(nn.Module):
+    """Rows start at zero, so an id never seen adds nothing and needs no saving.
+
+    Autograd never holds the table. A backward pass adds to the gradients inside it, and `update`
+    applies them.
+    """
+
+    def __init__(self, rows: int, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.data = _zeros(rows, dim + 1, torch.device("cpu"))
+        self.backend = "cpu"
+        self._touched: list[Tensor] = []
+
+    @property
+    def kernels(self) -> Kernels:
+        return kernels(self.backend)
+
+    def allocate(self, device: torch.device) -> None:
+        """Empties the table, and gives each row room for a gradient."""
+        width = -(-(2 * self.dim + GRADIENT) // _CACHE_LINE) * _CACHE_LINE
+        self.data = _zeros(len(self.data), width, device)
+        self.backend = device.type
+
+    def forward(self, bags: Bags, fields: int) -> Tensor:
+        """Each field's ids summed, and the fields side by side: [size, fields * dim]."""
+        anchor = torch.empty(0, requires_grad=True)  # without one, autograd skips the backward pass
+        pooled: Tensor = _Gather.apply(anchor, self, bags, fields)
+        return pooled.view(bags.size, fields * self.dim)
+
+    def shrink(self, rows: Tensor, pairs: Tensor, scores: Tensor, fields: int) -> Tensor:
+        shrunk: Tensor = _Shrink.apply(scores, self, rows, pairs, fields)
+        return shrunk
+
+    def touch(self, ids: Tensor) -> None:
+        self._touched.append(ids.flatten())
+
+    def update(self, rate: float) -> None:
+        touched, self._touched = self._touched, []
+        if touched:
+            ids = touched[0] if len(touched) == 1 else torch.cat(touched)
+            self.kernels.update(self.data, self.dim, ids, rate)
+
+    def rows_in_use(self) -> tuple[Tensor, Tensor]:
+        """Their numbers, and their weights followed by Adagrad's sum."""
+        rows = self.data[:, self.dim + SUM].nonzero()[:, 0]
+        return rows.int().cpu(), self.data[rows, : self.dim + 1].cpu()
+
+    def load_rows(self, rows: Tensor, values: Tensor) -> None:
+        self.data[rows.long().to(self.data.device), : self.dim + 1] = values.to(self.data.device)
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, _: Tensor, table: Table, bags: Bags, fields: int) -> Tensor:
+        context.saved = table, bags
+        return table.kernels.gather(table.data, table.dim, bags.ids, bags.bags, bags.size * fields)
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> Any:
+        table, bags = context.saved
+        table.kernels.scatter(table.data, table.dim, bags.ids, bags.bags, grads[0])
+        table.touch(bags.ids)
+        return None, None, None, None
+
+
+class _Shrink(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, scores: Tensor, table: Table, rows: Tensor, pairs: Tensor, fields: int
+    ) -> Tensor:
+        context.saved = table, rows, pairs, scores.detach()
+        return table.kernels.shrink(table.data, table.dim, rows, pairs, scores, fields)
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> Any:
+        table, rows, pairs, scores = context.saved
+        table.touch(rows)
+        by_score = table.kernels.unshrink(table.data, table.dim, rows, pairs, scores, grads[0])
+        return by_score, None, None, None, None
