@@ -1,0 +1,121 @@
+"""The replay consumer: gives every version its verdicts, once, and moves the champion.
+
+A version's verdicts are stored first. The champion and the announcements follow from them, and are
+made good after a crash.
+"""
+
+import contextlib
+import logging
+import time
+
+import msgspec
+
+from clickloop.announcer import Announcer
+from clickloop.config import Config
+from clickloop.kafka import Kafka
+from clickloop.records import Auction
+from clickloop.signals import Signals
+from clickloop.verdict import Verdict
+from simulator import metrics
+from simulator.gate import next_to_judge
+from simulator.trial import Trial, dismiss
+from simulator.unseen import UnseenAuctions
+from trainer.manifest import Manifest, split_name
+from trainer.registry import DamagedVersion, Registry
+
+_log = logging.getLogger("clickloop")
+
+
+class ReplayConsumer:
+    def __init__(self, config: Config, signals: Signals) -> None:
+        self._config = config
+        self._signals = signals
+        self._registry = Registry(config)
+        self._kafka = Kafka(config)
+        self._kafka.ensure_topics()
+        self._announcer = Announcer(self._kafka, "verdicts")
+
+    def run(self) -> None:
+        registry, signals, settings = self._registry, self._signals, self._config.replay
+        for version in registry.judged():
+            self._act_on(registry.verdicts(version))
+        while not signals.stop:
+            draining = signals.drain  # read first: by then the last version is in the registry
+            waiting = self._waiting()
+            metrics.WAITING.set(len(waiting))
+            if waiting:
+                enough = settings.least_requests if draining else settings.requests
+                self._judge(next_to_judge(waiting, enough), waiting)
+            elif draining:
+                return
+            else:
+                time.sleep(0.25)
+
+    def _waiting(self) -> list[Manifest]:
+        manifests = []
+        for version in sorted(set(self._registry.versions()) - set(self._registry.judged())):
+            with contextlib.suppress(DamagedVersion):
+                manifests.append(self._registry.manifest(version))
+        return manifests
+
+    def _judge(self, challenger: Manifest, waiting: list[Manifest]) -> None:
+        registry = self._registry
+        pointer = registry.pointer()
+        registry.point(msgspec.structs.replace(pointer, judging=challenger.version))
+        for older in waiting[: waiting.index(challenger)]:
+            why = f"version {challenger.version} was ready before its turn came"
+            self._record(older, dismiss(older, pointer.champion, "superseded", why))
+        try:
+            trial = Trial(self._config, registry, challenger)
+        except DamagedVersion as error:
+            self._record(challenger, dismiss(challenger, pointer.champion, "withheld", str(error)))
+            return
+        if pointer.champion:
+            try:
+                trial.oppose(registry, pointer.champion)
+            except DamagedVersion as error:
+                _log.warning("judging as if there were no champion: %s", error)
+        auctions = self._gather(trial)
+        if not self._signals.stop:
+            with metrics.SECONDS.time():
+                verdicts = trial.verdicts(auctions)
+            self._record(challenger, verdicts)
+
+    def _gather(self, trial: Trial) -> list[Auction]:
+        """Waits for enough requests. Past the deadline or a feed's end, fewer will do."""
+        settings, signals = self._config.replay, self._signals
+        deadline = time.monotonic() + settings.deadline / 1000
+        unseen = UnseenAuctions(self._kafka, [manifest.position for manifest in trial.manifests])
+        reader, auctions = unseen.reader, unseen.auctions
+        with contextlib.closing(reader):
+            while len(auctions) < settings.requests and not (signals.stop or reader.stopped):
+                if signals.drain:
+                    reader.stop_at_present_end()
+                unseen.read(settings.requests)
+                metrics.GATHERED.set(len(auctions))
+                late = reader.feed_ended or time.monotonic() > deadline
+                if late and len(auctions) >= settings.least_requests:
+                    break
+        return auctions
+
+    def _record(self, manifest: Manifest, verdicts: list[Verdict]) -> None:
+        self._registry.record(manifest.version, verdicts)
+        self._act_on(verdicts)
+        metrics.count(verdicts)
+        for verdict in verdicts:
+            _log.info("%s: %s (%s)", verdict.model, verdict.verdict, verdict.reason)
+
+    def _act_on(self, verdicts: list[Verdict]) -> None:
+        pointer = self._registry.pointer()
+        winners = [verdict.model for verdict in verdicts if verdict.verdict == "promote"]
+        if pointer.judging == split_name(verdicts[0].model)[1]:
+            pointer.judging = None
+            if winners:
+                pointer.predecessor, pointer.champion = pointer.champion, winners[-1]
+            self._registry.point(pointer)
+        if pointer.champion:
+            model, version = split_name(pointer.champion)
+            metrics.CHAMPION.clear()
+            metrics.CHAMPION.labels(model).set(version)
+        for verdict in verdicts:
+            self._announcer.announce(verdict.model, verdict)

@@ -1,0 +1,64 @@
+"""Which version to judge next, and what the evidence says of it."""
+
+from collections.abc import Sequence
+
+from clickloop.verdict import Delta, Evidence, Outcome
+from trainer.manifest import Manifest
+
+_LEAST_CLICKS = 30
+_MOST_UNREBUILT = 0.02
+_MOST_UNSUPPORTED = 0.05
+_NEGLIGIBLE = 0.005  # a relative loss that is not worth a stale champion, however sure it is
+_LIKELY_LOSS = 0.01  # one that is too large to risk, however unsure
+
+
+def next_to_judge(waiting: Sequence[Manifest], requests: int) -> Manifest:
+    """The newest version that that many requests are known to follow, or else the newest."""
+    newest = waiting[-1].position
+
+    def followers(manifest: Manifest) -> int:
+        same = manifest.position.source == newest.source
+        return newest.pages - manifest.position.pages if same else 0
+
+    return next((m for m in reversed(waiting) if followers(m) >= requests), waiting[-1])
+
+
+def decide(evidence: Evidence, successor: bool, least_requests: int) -> tuple[Outcome, str]:
+    """A `successor` is a later version of the champion's own model, with the same fields."""
+    if evidence.unrebuilt > _MOST_UNREBUILT:
+        return "withheld", f"{evidence.unrebuilt:.1%} of the auctions are unreadable or lack a bid"
+    if evidence.requests < least_requests or evidence.clicks < _LEAST_CLICKS or not evidence.delta:
+        return "withheld", (
+            f"only {evidence.requests:,} requests and {evidence.clicks:,} clicks came after it; "
+            f"it takes {least_requests:,} and {_LEAST_CLICKS}"
+        )
+    loss, rpm = evidence.delta["log_loss"], evidence.delta.get("rpm")
+    accuracy = Delta(-loss.value, -loss.high, -loss.low)
+    if rpm is None:
+        outcome, why = _weigh(accuracy, successor)
+        return outcome, f"{why}: log loss {loss}; accuracy alone, as no bids or losers are logged"
+    if _shown_worse(accuracy):
+        return "reject", f"less accurate: log loss {loss}"
+    outcome, why = _weigh(rpm, successor)
+    if outcome == "promote" and evidence.unsupported > _MOST_UNSUPPORTED:
+        return (
+            "withheld",
+            f"it moves {evidence.unsupported:.1%} of revenue to ads hardly ever shown",
+        )
+    return outcome, f"{why}: RPM {rpm}"
+
+
+def _shown_worse(gain: Delta) -> bool:
+    return gain.high < 0 and gain.value < -_NEGLIGIBLE
+
+
+def _weigh(gain: Delta, successor: bool) -> tuple[Outcome, str]:
+    if gain.low > 0:
+        return "promote", "better"
+    if _shown_worse(gain):
+        return "reject", "worse"
+    if not successor:
+        return "reject", "another model or field list has to win"
+    if gain.value < -_LIKELY_LOSS:
+        return "withheld", "it may be worse"
+    return "promote", "fresher, and no worse"

@@ -1,0 +1,151 @@
+"""A synthetic ad market, in which every click's probability is known.
+
+An ad's logit adds up its quality, the user's taste for its category, whether it answers the query,
+two feature crosses, a slow drift and the user's fatigue. Its slot and the ads above it then count
+against it. Pages are ranked by a rough incumbent model, which knows only quality and the query.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clickloop.config import AuctionConfig
+from serving.auction import LOST, Bids, Floats, Ints, Placement, in_page_order, run_auction
+from serving.ranking import probabilities
+
+SETTINGS = """\
+[features]
+context = { query = "text", device = "category", age = "category" }
+ad = { category = "category", format = "category", price = "number" }
+"""
+"""The `clickloop.toml` that reads this market."""
+
+_CATEGORIES = ("shoes", "phones", "flights", "loans", "games", "sofas", "bikes", "books")
+_WORDS = ("cheap", "best", "new", "used", "buy", "local")
+_DEVICES = ("ios", "android", "desktop")
+_AGES = ("18-24", "25-34", "35-49", "50-64", "65+")
+_FORMATS = ("text", "image", "video")
+
+_BASE = -2.9
+_RELEVANCE = 1.0
+_FATIGUE = -0.3  # for each ad of the category on the user's last page
+_RIVALRY = -0.7  # beneath a top ad of the same category
+_POSITION = -0.35  # for each slot down
+_DRIFT = 0.4
+_DRIFT_PERIOD = 200_000  # requests
+_AD_TURNOVER = 1000  # requests between one new ad and the next
+
+
+@dataclass
+class Traffic:
+    """Requests of distinct users. `ads`, `categories` and `logits` are for each candidate."""
+
+    first: int  # how many requests came before
+    users: Ints
+    topics: Ints
+    bids: Bids
+    ads: Ints
+    categories: Ints
+    logits: Floats  # in the top slot
+
+    def click_rates(self, slots: Ints) -> Floats:
+        """The truth, for any way of filling the pages."""
+        shown, requests = in_page_order(self.bids, slots), self.bids.requests()
+        top = shown[np.searchsorted(requests[shown], requests[shown])]
+        rival = (self.categories[shown] == self.categories[top]) & (shown != top)
+        rates = np.zeros(len(slots))
+        rates[shown] = probabilities(
+            self.logits[shown] + _POSITION * slots[shown] + _RIVALRY * rival
+        )
+        return rates
+
+
+class Market:
+    def __init__(
+        self, seed: int = 0, users: int = 2000, ads: int = 200, candidates: int = 10
+    ) -> None:
+        """`ads` are live at any time, and a request has `candidates` of them."""
+        random = self.random = np.random.default_rng(seed)
+        categories = len(_CATEGORIES)
+        self._candidates = candidates
+        self._activity = random.lognormal(0, 0.7, users)
+        self._devices = random.integers(len(_DEVICES), size=users)
+        self._ages = random.integers(len(_AGES), size=users)
+        self._tastes = random.normal(0, 0.5, (users, categories))
+        self._last_page = np.zeros((users, categories))
+        self._age_by_category = random.normal(0, 0.6, (len(_AGES), categories))
+        self._device_by_format = random.normal(0, 0.5, (len(_DEVICES), len(_FORMATS)))
+        self._phases = random.uniform(0, 2 * np.pi, categories)
+        self._live = ads
+        self._catalogue = self._new_ads(ads)
+        self._requests = 0
+
+    def _new_ads(self, count: int) -> Any:
+        random = self.random
+        quality = random.normal(0, 0.5, count)
+        columns = {
+            "category": random.integers(len(_CATEGORIES), size=count),
+            "format": random.integers(len(_FORMATS), size=count),
+            "price": np.exp(3.5 - quality + random.normal(0, 0.7, count)).round(2),
+            "quality": quality,
+            "reputation": quality + random.normal(0, 0.3, count),  # as the incumbent has it
+            "bid": random.lognormal(-0.3, 0.35, count),
+        }
+        return np.rec.fromarrays(columns.values(), [(k, v.dtype) for k, v in columns.items()])
+
+    def traffic(self, most: int) -> Traffic:
+        """The next requests: `most`, or as many as a tenth of the users make."""
+        random, first, activity = self.random, self._requests, self._activity
+        count = min(most, max(1, len(activity) // 10))
+        self._requests += count
+        oldest = first // _AD_TURNOVER
+        if oldest + self._live > len(self._catalogue):
+            self._catalogue = np.concatenate([self._catalogue, self._new_ads(self._live)])
+        users = random.choice(len(activity), count, replace=False, p=activity / activity.sum())
+        topics = (self._tastes[users] + random.gumbel(size=self._tastes[users].shape)).argmax(1)
+        drawn = random.random((count, self._live)).argsort(1)[:, : self._candidates]
+        numbers = oldest + np.sort(drawn).ravel()
+        ads = self._catalogue[numbers]
+        bids = Bids(
+            np.arange(count + 1) * self._candidates,
+            (ads["bid"] * random.lognormal(0, 0.15, len(ads))).round(3),
+            np.full(len(ads), 0.05),
+        )
+        user, category = users[bids.requests()], ads["category"]
+        logits = (
+            _BASE
+            + ads["quality"]
+            + self._tastes[user, category]
+            + _RELEVANCE * (category == topics[bids.requests()])
+            + self._age_by_category[self._ages[user], category]
+            + self._device_by_format[self._devices[user], ads["format"]]
+            + _DRIFT * np.sin(2 * np.pi * first / _DRIFT_PERIOD + self._phases[category])
+            + _FATIGUE * self._last_page[user, category]
+        )
+        return Traffic(first, users, topics, bids, numbers, category, logits)
+
+    def serve(self, config: AuctionConfig, traffic: Traffic) -> Placement:
+        """The incumbent's pages, which the users then tire of."""
+        requests = traffic.bids.requests()
+        relevant = traffic.categories == traffic.topics[requests]
+        guesses = _BASE + self._catalogue[traffic.ads]["reputation"] + _RELEVANCE * relevant
+        pctrs = probabilities(guesses + self.random.normal(0, 0.3, len(guesses))).round(5)
+        placement = run_auction(config, traffic.bids, lambda _: pctrs)
+        shown = placement.slots != LOST
+        self._last_page[traffic.users] = 0
+        np.add.at(self._last_page, (traffic.users[requests[shown]], traffic.categories[shown]), 1)
+        return placement
+
+    def context(self, user: int, topic: int) -> dict[str, str]:
+        return {
+            "query": f"{_WORDS[self.random.integers(len(_WORDS))]} {_CATEGORIES[topic]}",
+            "device": _DEVICES[self._devices[user]],
+            "age": _AGES[self._ages[user]],
+        }
+
+    def describe(self, ad: int) -> dict[str, Any]:
+        """Ids sort as their numbers do, as the auction's ties need."""
+        category, format_, price = self._catalogue[ad].item()[:3]
+        features = {"category": _CATEGORIES[category], "format": _FORMATS[format_], "price": price}
+        return {"ad_id": f"ad{ad:06}", "features": features}
