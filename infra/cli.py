@@ -1,0 +1,104 @@
+"""The `clickloop` command. Each command's code is imported only when it is called."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from importlib.metadata import version
+from typing import NoReturn
+
+from clickloop.errors import ClickloopError
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if _positive(text) > 65_535:
+        raise argparse.ArgumentTypeError(f"{text} is above 65535")
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "clickloop",
+        description="Streaming click models, each version judged by replayed auctions.",
+        epilog="Settings come from clickloop.toml. The join on Kafka is `faust -A stream worker`.",
+    )
+    parser.add_argument("--version", action="version", version=version("clickloop"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, module: str, summary: str, logs: str = "", json: bool = False
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(module=f"infra.commands.{module}")
+        if logs:
+            sub.add_argument("files", nargs=logs, metavar="FILE", help="JSON lines, CSV or Parquet")
+            sub.add_argument(
+                "--clicks", action="append", default=[], metavar="FILE", help="a file of clicks"
+            )
+        if json:
+            sub.add_argument("--json", action="store_true", help="print the result as one object")
+        return sub
+
+    drain = "exit once all that is in Kafka has been dealt with"
+    sub = command("demo", "loop", "run the whole loop on a synthetic market", json=True)
+    sub.add_argument("--requests", type=_positive, default=100_000, help="default: %(default)s")
+    command("run", "loop", "run every service; with files, feed them, report and exit", "*", True)
+    sub = command("broker", "loop", "run local Kafka alone")
+    sub.add_argument("--port", type=_port, help="default: 19092")
+    command("feed", "logs", "send files to Kafka in time order", "+", True)
+    command("join", "logs", "print the examples that files make, with no broker", "+")
+    sub = command("train", "train", "train from Kafka or, with no broker, from files", "*", True)
+    sub.add_argument("--predictions", metavar="F.csv", help="write scores made before learning")
+    sub.add_argument("--drain", action="store_true", help=drain)
+    sub = command("replay", "replay", "judge each new version on auctions that it has not learned")
+    sub.add_argument("--drain", action="store_true", help=drain)
+    sub = command("market", "market", "send a synthetic market's events to Kafka, or write them")
+    sub.add_argument("--requests", type=_positive, default=100_000, help="default: %(default)s")
+    sub.add_argument("--rate", type=_positive, help="requests a second (default: no limit)")
+    sub.add_argument("--seed", type=int, default=0)
+    sub.add_argument("--out", metavar="FOLDER", help="write JSON lines and a clickloop.toml there")
+    command("examples", "topics", "print the examples in Kafka as JSON lines")
+    command("rejects", "topics", "print the rejected records in Kafka as JSON lines")
+    sub = command("forget", "topics", "erase a user's history from the join")
+    sub.add_argument("user", metavar="USER")
+    command(
+        "status", "status", "say what is running, how far behind, and what was rejected", "", True
+    )
+    command("models", "versions", "list the versions and their verdicts", json=True)
+    sub = command("report", "versions", "write the HTML report", json=True)
+    sub.add_argument("--out", metavar="F.html", help="default: .clickloop/report.html")
+    return parser
+
+
+def main() -> NoReturn:
+    parser = build_parser()
+    arguments = parser.parse_args()
+    if getattr(arguments, "clicks", None) and not arguments.files:
+        parser.error("--clicks needs impression files too")
+    log = logging.getLogger("clickloop")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        getattr(importlib.import_module(arguments.module), arguments.command)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ClickloopError, OSError) as error:
+        sys.exit(f"clickloop: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        from confluent_kafka import KafkaException
+
+        if isinstance(error, KafkaException):
+            sys.exit(f"clickloop: Kafka failed: {error.args[0].str()}")
+        raise
+    sys.exit(0)

@@ -1,0 +1,1 @@
+"""The commands, as functions named after them that take the parsed arguments."""

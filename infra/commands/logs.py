@@ -1,0 +1,65 @@
+"""`join` and `feed`: the commands that turn log files into examples, or into Kafka's input."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Callable
+
+from clickloop.config import Config
+from clickloop.config_file import load_config
+from clickloop.errors import ClickloopError
+from clickloop.records import Reject
+from infra.output import print_json, print_json_lines
+from infra.rejects import RejectFile, RejectTally
+from stream.feed import Feed
+from stream.file_join import FileJoin
+from stream.logs import Logs, SortedLogs
+
+_log = logging.getLogger("clickloop")
+
+
+def read_logs(config: Config, arguments: Namespace, reject: Callable[[Reject], None]) -> SortedLogs:
+    logs = SortedLogs(config, Logs(arguments.files, arguments.clicks), reject)
+    if not logs.pages:
+        raise ClickloopError(f"no usable page is in {', '.join(arguments.files)}")
+    _log.info("read %s rows", f"{logs.rows:,}")
+    return logs
+
+
+def reject_file(config: Config) -> RejectFile:
+    return RejectFile(config.home / "rejects.jsonl")
+
+
+def log_join(logs: SortedLogs, joiner: FileJoin) -> None:
+    counts = joiner.counts
+    repeats = counts["repeated_pages"] + counts["repeated_clicks"] + logs.repeated_rows
+    parts = [f"{counts[name]:,} {name}" for name in ("pages", "examples", "clicks")]
+    parts += [f"{repeats:,} repeats dropped"] * bool(repeats)
+    parts += [f"{counts['excluded']:,} events excluded"] * bool(counts["excluded"])
+    _log.info("joined %s", ", ".join(parts))
+    if not counts["pages"]:
+        raise ClickloopError("every page was rejected or excluded")
+
+
+def join(arguments: Namespace) -> None:
+    config = load_config()
+    with reject_file(config) as rejects:
+        logs, joiner = read_logs(config, arguments, rejects), FileJoin(config, rejects)
+        print_json_lines(auction.page.readable() for auction in joiner.run(logs))
+        log_join(logs, joiner)
+
+
+def feed(arguments: Namespace) -> None:
+    config = load_config()
+    rejects = RejectTally()
+    with Feed(config, rejects) as sender:
+        try:
+            sender.send(read_logs(config, arguments, sender.reject))
+        finally:
+            if rejects.count:
+                _log.warning("%s", rejects.describe("Kafka (see `clickloop rejects`)"))
+    pages, clicks = sender.sent
+    if not pages:
+        raise ClickloopError("every page was rejected")
+    _log.info("sent %s pages and %s clicks", f"{pages:,}", f"{clicks:,}")
+    if arguments.json:
+        print_json({"pages": pages, "clicks": clicks, "rejects": rejects.count})

@@ -1,0 +1,78 @@
+"""The live display: redrawn on a terminal, and a line every few seconds anywhere else."""
+
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+
+from infra.output import table
+from infra.scrape import Scrape
+from trainer.registry import Registry
+
+_LINE_INTERVAL = 5.0  # seconds
+_VERDICTS = 6
+
+
+def describe(scrape: Scrape) -> str:
+    """One service's state, in a line."""
+
+    def count(name: str, **labels: str) -> str:
+        return f"{scrape.total(name, **labels):,.0f}"
+
+    if scrape.service == "worker":
+        silent = [topic for topic, out in scrape.by("join_outage", "topic").items() if out]
+        return (
+            f"{count('join_records_total')} events, lag {count('join_lag_records')}, "
+            f"{count('join_open_pages')} open pages, {count('join_rejects_total')} rejects"
+        ) + "".join(f", WAITING for {topic}" for topic in silent)
+    if scrape.service == "trainer":
+        aucs = ", ".join(f"{m} {auc:.3f}" for m, auc in scrape.by("train_auc", "model").items())
+        return (
+            f"{count('train_examples_total')} examples, lag {count('train_lag_records')}, "
+            f"version {count('train_version')}, AUC {aucs or '-'}"
+        )
+    champions = [f"{m}/{v:.0f}" for m, v in scrape.by("replay_champion_version", "model").items()]
+    return f"{count('replay_verdicts_total')} verdicts, champion {''.join(champions) or '-'}"
+
+
+class Display:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._started = self._printed = time.monotonic()
+        self._told = set(registry.judged())
+        self._verdicts: list[list[str]] = []
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def update(self, stage: str, services: Mapping[str, Scrape | None]) -> None:
+        now = time.monotonic()
+        versions = sorted(set(self._registry.judged()) - self._told)
+        self._told.update(versions)
+        news = [
+            [verdict.model, f"{verdict.verdict} ({verdict.reason})"]
+            for version in versions
+            for verdict in self._registry.verdicts(version)
+        ]
+        rows = [[name, describe(s) if s else "starting"] for name, s in services.items()]
+        heading = [f"{now - self._started:.0f} s", stage]
+        if self._console.is_terminal:
+            self._verdicts = (self._verdicts + news)[-_VERDICTS:]
+            grid = table(["", ""], [heading, *rows, ["", ""], *self._verdicts])
+            self._live.update(grid, refresh=True)
+            return
+        lines = [": ".join(row) for row in news]
+        if now - self._printed >= _LINE_INTERVAL:
+            self._printed = now
+            lines.append(" | ".join(": ".join(row) for row in [heading, *rows]))
+        for line in lines:
+            self._console.out(line, highlight=False)
