@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy, each beside its peers: `python -m benchmarks NAME`."""
