@@ -3,6 +3,7 @@
 from typing import Any
 
 from clickloop.config import Encoding
+from clickloop.errors import BadRecord
 from clickloop.events import Ad, Decoder
 from clickloop.features import Hasher
 
@@ -25,7 +26,10 @@ class AdHasher:
 
     def _meet(self, key: tuple[str | int, bytes]) -> bytes:
         ad_id, features = key
-        packed = self._hash(str(ad_id), (self._decode(features) if features else None) or {})
+        try:
+            packed = self._hash(str(ad_id), (self._decode(features) if features else None) or {})
+        except BadRecord as error:
+            raise BadRecord(f"the features of ad {str(ad_id)!r:.60}: {error}") from None
         self._size += len(features) + len(packed) + 250
         if self._size > _CACHED_BYTES:
             self._known.clear()

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -26,6 +27,7 @@ TOMBSTONE_RETENTION = 7 * UNITS["d"]
 TIMEOUT = 15.0  # seconds, for one request
 
 Stream = Literal["examples", "auctions", "histories", "changelog", "rejects", "models", "verdicts"]
+T = TypeVar("T")
 
 _log = logging.getLogger("clickloop.kafka")
 
@@ -97,34 +99,47 @@ class Kafka:
         return str(described[topic].result().topic_id)
 
     def offsets(
-        self, specs: dict[tuple[str, int], Any], timeout: float = TIMEOUT
+        self, specs: dict[tuple[str, int], Any], timeout: float = TIMEOUT, committed: bool = False
     ) -> dict[tuple[str, int], int]:
-        """The offset for each partition's `OffsetSpec`, counting uncommitted records."""
+        """The offset for each partition's `OffsetSpec`. Open transactions count, by default."""
         if not specs:
             return {}
         futures = self.admin.list_offsets(
             {TopicPartition(*place): spec for place, spec in specs.items()},
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+            isolation_level=IsolationLevel["READ_COMMITTED" if committed else "READ_UNCOMMITTED"],
             request_timeout=timeout,
         )
         return {(p.topic, p.partition): future.result().offset for p, future in futures.items()}
 
     def ends(
-        self, places: list[tuple[str, int]], timeout: float = TIMEOUT
+        self, places: list[tuple[str, int]], timeout: float = TIMEOUT, committed: bool = False
     ) -> dict[tuple[str, int], int]:
-        return self.offsets(dict.fromkeys(places, OffsetSpec.latest()), timeout)
+        return self.offsets(dict.fromkeys(places, OffsetSpec.latest()), timeout, committed)
 
     def places(self, *topics: str) -> list[tuple[str, int]]:
         """Every partition of some topics."""
         counts = self.partition_counts()
         return [(topic, number) for topic in topics for number in range(counts.get(topic, 0))]
 
-    def joined_offsets(self) -> dict[tuple[str, int], int]:
+    def joined_offsets(self) -> list[TopicPartition]:
         """How far the workers have committed in the input topics."""
         request = ConsumerGroupTopicPartitions(self.join_group)
-        futures = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)
-        committed = futures[self.join_group].result().topic_partitions
-        return {(place.topic, place.partition): place.offset for place in committed}
+
+        def ask() -> list[TopicPartition]:
+            futures = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)
+            return list(futures[self.join_group].result().topic_partitions)
+
+        return _patiently(ask)
+
+    def unjoined(self, ends: dict[tuple[str, int], int]) -> dict[str, int]:
+        """How many offsets of each input topic, before `ends`, the workers have yet to commit."""
+        committed = {
+            (place.topic, place.partition): place.offset for place in self.joined_offsets()
+        }
+        lags = dict.fromkeys(self.inputs, 0)
+        for place, start in self.offsets(dict.fromkeys(ends, OffsetSpec.earliest())).items():
+            lags[place[0]] += max(0, ends[place] - max(start, committed.get(place, 0)))
+        return lags
 
     def ensure_topics(self) -> int:
         """Makes the missing topics. Returns the partition count that the join's topics share."""
@@ -184,15 +199,19 @@ class Kafka:
                     raise ClickloopError(f"cannot make {name}: {error.args[0].str()}") from None
         # A new topic is listed a moment before its partitions can be used.
         places = [(t.topic, p) for t in topics for p in range(t.num_partitions)]
-        deadline = time.monotonic() + 2 * TIMEOUT
-        while True:
-            try:
-                self.ends(places)
-                return
-            except KafkaException:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)
+        _patiently(lambda: self.ends(places))
+
+
+def _patiently(ask: Callable[[], T]) -> T:
+    """The admin client does not wait for a leader or a coordinator that is still being chosen."""
+    deadline = time.monotonic() + 2 * TIMEOUT
+    while True:
+        try:
+            return ask()
+        except KafkaException as error:
+            if time.monotonic() > deadline or "AUTHORIZATION" in error.args[0].name():
+                raise
+            time.sleep(0.1)
 
 
 def _local_address(config: Config) -> str:

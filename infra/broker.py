@@ -24,6 +24,22 @@ KAFKA_VERSION = "4.3.1"
 _ARTIFACTS = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36"
 _START_TIMEOUT = 120.0
 
+Settings = dict[str, str | int]
+
+_ALONE: Settings = {
+    "node.id": 1,
+    "auto.create.topics.enable": "false",
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "offsets.topic.num.partitions": 1,
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+}
+
 _log = logging.getLogger("clickloop")
 
 
@@ -54,13 +70,13 @@ def local_broker(config: Config, port: int) -> Iterator[tuple[Child, str]]:
             raise BrokerRunning(f"a local Kafka is already running on {folder}") from None
         if not port_is_free(port):
             raise ClickloopError(f"port {port} is in use: choose another with --port")
-        java = _java_command()
-        settings = _write_settings(folder, port)
-        if not (folder / "data" / "meta.properties").exists():
-            _format(java, settings)
-        broker = Child("broker", [*java, "kafka.Kafka", settings], config.home / "logs/broker.log")
+        controller = f"127.0.0.1:{free_port()}"
+        settings = _ALONE | {"controller.quorum.voters": f"1@{controller}"}
+        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        log = config.home / "logs/broker.log"
+        broker = start_node(folder, log, cluster, address, controller, settings)
         cleanup.callback(broker.stop)
-        _wait_until_listening(broker, port)
+        wait_until_listening(broker, port)
         here = dataclasses.replace(config.kafka, brokers=address, client={})
         Kafka(dataclasses.replace(config, kafka=here)).ensure_topics()
         (folder / "address").write_text(address)
@@ -68,7 +84,27 @@ def local_broker(config: Config, port: int) -> Iterator[tuple[Child, str]]:
         yield broker, address
 
 
-def _java_command() -> list[str]:
+def start_node(
+    folder: Path, log: Path, cluster: str, address: str, controller: str, settings: Settings
+) -> Child:
+    """A broker that is also a controller. Its data is formatted for `cluster` if it has none."""
+    settings = settings | {
+        "process.roles": "broker,controller",
+        "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
+        "controller.listener.names": "CONTROLLER",
+        "log.dirs": _escaped(str(folder / "data")),
+    }
+    java, path = java_command(), folder / "server.properties"
+    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    if not (folder / "data" / "meta.properties").exists():
+        tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", f"--config={path}"]
+        result = subprocess.run([*java, *tool], capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise ClickloopError(f"cannot format {folder}: {result.stdout}{result.stderr}")
+    return Child("broker", [*java, "kafka.Kafka", str(path)], log)
+
+
+def java_command() -> list[str]:
     import jgo
     from jgo.util.java import JavaLocator
 
@@ -97,46 +133,13 @@ def _java_command() -> list[str]:
     ]
 
 
-def _write_settings(folder: Path, port: int) -> str:
-    controller = f"127.0.0.1:{free_port()}"
-    settings = {
-        "process.roles": "broker,controller",
-        "node.id": 1,
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controller}",
-        "controller.listener.names": "CONTROLLER",
-        "controller.quorum.voters": f"1@{controller}",
-        "log.dirs": _escaped(str(folder / "data")),
-        "auto.create.topics.enable": "false",
-        "group.initial.rebalance.delay.ms": 0,
-        "offsets.topic.num.partitions": 1,
-        "offsets.topic.replication.factor": 1,
-        "transaction.state.log.num.partitions": 1,
-        "transaction.state.log.replication.factor": 1,
-        "transaction.state.log.min.isr": 1,
-        "transaction.abort.timed.out.transaction.cleanup.interval.ms": 2000,
-        "share.coordinator.state.topic.replication.factor": 1,
-        "share.coordinator.state.topic.min.isr": 1,
-    }
-    path = folder / "server.properties"
-    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-    return str(path)
-
-
 def _escaped(text: str) -> str:
     """Java reads a properties file as Latin-1, with UTF-16 escapes for anything else."""
     units = text.encode("utf-16-be").hex(" ", 2).split()
     return "".join(f"\\u{unit}" for unit in units) if not text.isascii() or "\\" in text else text
 
 
-def _format(java: list[str], settings: str) -> None:
-    cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-    tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", settings]
-    result = subprocess.run([*java, *tool], capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise ClickloopError(f"cannot format Kafka's data folder: {result.stdout}{result.stderr}")
-
-
-def _wait_until_listening(broker: Child, port: int) -> None:
+def wait_until_listening(broker: Child, port: int) -> None:
     deadline = time.monotonic() + _START_TIMEOUT
     while time.monotonic() < deadline:
         if not broker.running:

@@ -72,13 +72,8 @@ class Supervisor:
         """Lets each service finish what the one before it has left."""
         kafka = Kafka(self._config)
         ends = kafka.ends(kafka.places(*kafka.inputs))
-
-        def read() -> bool:
-            committed = kafka.joined_offsets()
-            return all(committed.get(place, 0) >= end for place, end in ends.items())
-
         self.wait_for_services()
-        self._wait("joining the rest", read)
+        self._wait("joining the rest", lambda: not any(kafka.unjoined(ends).values()))
         now = time.time()  # a large batch's pages can take several commits
         self._wait("joining the rest", lambda: self._worker_success() > now)
         self._end("worker", "joining the rest", signal.SIGTERM)

@@ -16,13 +16,18 @@ class Histories:
         self._length = config.history
         self._age = config.history_age
         self._load = load
+        self.newcomers = 0
         self.users: dict[str, History] = {}
         self.changed: dict[str, History] = {}
 
     def _of(self, user_id: str) -> History:
         history = self.users.get(user_id)
         if history is None:
-            history = self.users[user_id] = self._load(user_id) or History([], [])
+            history = self._load(user_id)
+            if history is None:
+                history = History([], [])
+                self.newcomers += 1
+            self.users[user_id] = history
         return history
 
     def show(self, page: PageArrival) -> Past:
@@ -56,14 +61,12 @@ class Histories:
     def forget(self, user_id: str) -> None:
         self.users[user_id] = self.changed[user_id] = History([], [])
 
+    def is_idle(self, history: History, time: int) -> bool:
+        """Whether no page from `time` on can see any of it."""
+        return all(e.time < time - self._age for e in history.unclicked[:1] + history.clicked[:1])
+
     def drop_idle(self, time: int) -> None:
-        """Lets go of users whose entries no page from `time` on can see."""
-        oldest = time - self._age
-        self.users = {
-            user_id: history
-            for user_id, history in self.users.items()
-            if any(e.time >= oldest for e in history.unclicked[:1] + history.clicked[:1])
-        }
+        self.users = {user: h for user, h in self.users.items() if not self.is_idle(h, time)}
 
 
 def _order(entry: Entry) -> tuple[int, str, int]:

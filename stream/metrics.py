@@ -12,6 +12,7 @@ _TOPICS = ("impressions", "clicks")
 RECORDS = Counter("clickloop_join_records", "Input records read", ["topic"])
 RECOVERIES = Counter("clickloop_join_recoveries", "Restarts from the last commit")
 COMMIT_SECONDS = Histogram("clickloop_join_commit_duration_seconds", "Time taken by a commit")
+PARTITIONS = Gauge("clickloop_join_partitions", "Partitions that this worker owns")
 UP_TO_DATE = Gauge("clickloop_join_last_success_timestamp_seconds", "When all read was committed")
 RESTORE_SECONDS = Gauge("clickloop_join_restore_duration_seconds", "Time of the last restore")
 _OUTCOMES = {
@@ -59,5 +60,6 @@ def watch_partition(number: int, partition: Partition, lags: list[int] | None) -
 
 
 def forget_partitions() -> None:
+    PARTITIONS.set(0)
     for gauge in (_LAG, _OUTAGE, _OPEN, _BUFFERED, _TIME):
         gauge.clear()

@@ -21,6 +21,9 @@ from stream.journal import Journal, Write
 _PROGRESS = b"progress"
 _MOST_PAGES = 40_000  # in one transaction, from one partition
 _REJECTED_BYTES = 4 * 2**20  # of one record: more would not fit in a message
+_SWEPT_USERS = 50  # in each checkpoint, and two more for each newcomer
+
+_decode_history = msgspec.msgpack.Decoder(History).decode
 
 
 class Table(Protocol):
@@ -28,7 +31,7 @@ class Table(Protocol):
 
     def get(self, key: bytes) -> bytes | None: ...
 
-    def items(self) -> Iterable[tuple[bytes, bytes]]: ...
+    def items(self, start: bytes = b"") -> Iterable[tuple[bytes, bytes]]: ...
 
 
 class Progress(msgspec.Struct, tag_field="format", tag="progress/1"):
@@ -43,6 +46,7 @@ class Progress(msgspec.Struct, tag_field="format", tag="progress/1"):
     segments: int = 0
     sequence: int = 0
     flow: Flow = "running"
+    swept: bytes = b""  # the user from whom the search for idle ones goes on
 
 
 @dataclass
@@ -65,11 +69,11 @@ class Partition:
         self._saved = changelog.get(_PROGRESS)
         progress = msgspec.msgpack.decode(self._saved, type=Progress) if self._saved else Progress()
         self.progress = progress
-        decode_history = msgspec.msgpack.Decoder(History).decode
+        self._histories = histories
 
         def load(user_id: str) -> History | None:
             stored = histories.get(user_id.encode())
-            return decode_history(stored) if stored else None
+            return _decode_history(stored) if stored else None
 
         self.join = join = Join(config, Histories(config, load))
         join.time, join.closed, join.arrivals = progress.time, progress.closed, progress.arrivals
@@ -131,6 +135,8 @@ class Partition:
         self._emit_time(out)
         out.rejects = [(reject.origin.encode(), encode(reject)) for reject in join.rejects]
         out.counts["rejects"] = len(join.rejects)
+        if join.closed != progress.closed:
+            self._expire_users()
         out.histories = [
             (user_id.encode(), encode(h) if h.clicked or h.unclicked else None)
             for user_id, h in join.histories.changed.items()
@@ -146,6 +152,20 @@ class Partition:
             return None
         out.changelog.append((_PROGRESS, self._saved))
         return out
+
+    def _expire_users(self) -> None:
+        """Goes round the stored users faster than new ones come, so idle ones cannot pile up."""
+        histories, progress = self.join.histories, self.progress
+        stored = self._histories.items(progress.swept)
+        progress.swept = b""
+        for count, (key, value) in enumerate(stored):
+            if count >= _SWEPT_USERS + 2 * histories.newcomers:
+                progress.swept = key
+                break
+            idle = histories.is_idle(_decode_history(value), self.join.closed)
+            if idle and (user_id := key.decode()) not in histories.changed:
+                histories.forget(user_id)
+        histories.newcomers = 0
 
     def _emit_pages(self, out: Checkpoint) -> None:
         sequence, blind, examples = self.progress.sequence, self.clock.state.blind, 0

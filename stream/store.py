@@ -33,15 +33,11 @@ class _Bookmark(msgspec.Struct, tag_field="format", tag="bookmark/1"):
 
 
 class Store:
-    def __init__(self, folder: Path, topic_id: str, end: int, expiry: int | None) -> None:
-        """Opens the copy of a partition that ends at offset `end`.
-
-        With an `expiry` in milliseconds, it is set up for many small values that each live that
-        long. Without, for few large ones.
-        """
+    def __init__(self, folder: Path, topic_id: str, end: int, large: bool) -> None:
+        """Opens the copy of a partition that ends at offset `end`, whose values may be `large`."""
         self._folder = folder
         self._topic_id = topic_id
-        self._expiry = expiry
+        self._large = large
         self._db: rocksdict.Rdict | None = None
         self._no_log = rocksdict.WriteOptions()
         # What a crash takes from memory is read from Kafka again.
@@ -68,16 +64,15 @@ class Store:
         options.set_compression_type(rocksdict.DBCompressionType.none())
         table = rocksdict.BlockBasedOptions()
         table.set_block_cache(_block_cache)
-        access = rocksdict.AccessType.read_write()
-        if self._expiry is None:
+        if self._large:
             options.set_enable_blob_files(True)  # compaction then leaves large values in place
             options.set_min_blob_size(4096)
         else:
             table.set_bloom_filter(10, False)
-            access = rocksdict.AccessType.with_ttl(min(self._expiry // 1000, 2**31 - 1))
         options.set_block_based_table_factory(table)
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._db = rocksdict.Rdict(str(self._folder), options, access_type=access)
+        # Never `AccessType.with_ttl`: in rocksdict 0.3.29, a compaction then drops every key.
+        self._db = rocksdict.Rdict(str(self._folder), options)
 
     def get(self, key: bytes) -> bytes | None:
         assert self._db is not None
@@ -87,14 +82,14 @@ class Store:
             raise self._failed(error) from None
         return value
 
-    def items(self) -> Iterator[tuple[bytes, bytes]]:
+    def items(self, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         assert self._db is not None
         with self._guard():
             cursor = self._db.iter()
             try:
-                cursor.seek_to_first()
-                while cursor.valid():
-                    yield cursor.key(), cursor.value()
+                cursor.seek(start)
+                while cursor.valid() and (key := cursor.key()) != _BOOKMARK:
+                    yield key, cursor.value()
                     cursor.next()
                 cursor.status()  # an error looks like the end until it is asked for
             finally:

@@ -18,32 +18,27 @@ import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import msgspec
-from confluent_kafka import Consumer, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from clickloop.config import Config
 from clickloop.errors import ClickloopError
-from clickloop.events import CLICKS, PAGES
-from clickloop.kafka import TIMEOUT, Kafka, Stream
-from clickloop.reader import end_offset, read_to_end
-from clickloop.records import unreadable
+from clickloop.kafka import TIMEOUT, Kafka
+from clickloop.reader import end_offset
 from stream import metrics
 from stream.intake import Intake
-from stream.journal import Write
-from stream.partition import Checkpoint, Partition
+from stream.partition import Checkpoint
 from stream.placement import Placement
-from stream.store import Store, StoreFailed
+from stream.restore import Restored, restore
+from stream.store import StoreFailed
+from stream.transactions import Writer
 
 _BATCH = 5000  # records
 _READ_AHEAD = 20_000  # buffered events of one partition, past which the topic ahead is paused
-_CACHED_USERS = 200_000
 _WATCHED = 50  # records of a batch's partition whose placement is checked
-_OUTPUTS: tuple[Stream, ...] = ("examples", "auctions", "rejects", "histories", "changelog")
 
 _log = logging.getLogger("clickloop")
 
@@ -51,14 +46,6 @@ _log = logging.getLogger("clickloop")
 class Batch(NamedTuple):
     assignment: int  # counts assignments: an earlier one's records are read again, so are stale
     messages: list[Message]
-
-
-@dataclass
-class _Owned:
-    partition: Partition
-    stores: dict[Stream, Store]
-    paused: int | None = None
-    delivered: dict[str, int] = field(default_factory=dict)  # the next offset in each store's topic
 
 
 class Worker:
@@ -71,10 +58,11 @@ class Worker:
         self._count = self._kafka.ensure_topics()
         self._placement = Placement(self._kafka.inputs, self._count)
         self._folder, self._lock = _claim_folder(config.home / "state")
-        self._owned: dict[int, _Owned] = {}
+        self._owned: dict[int, Restored] = {}
+        self._paused: dict[int, int | None] = {}  # the topic that is ahead, in each partition
         self._assignment = 0
         self._messages: list[Message] = []
-        self._clients: tuple[Consumer, Producer] | None = None
+        self._clients: tuple[Consumer, Writer] | None = None
         self._generation: Any = None
         self._store_failures = 0
         self._recounted = time.monotonic()
@@ -117,23 +105,14 @@ class Worker:
         clients, self._clients = self._clients, None
         if clients is not None:
             with contextlib.suppress(KafkaException):
-                clients[1].abort_transaction(2)
+                clients[1].abort()
             with contextlib.suppress(KafkaException):
                 clients[0].close()
 
-    def _connect(self) -> tuple[Consumer, Producer]:
+    def _connect(self) -> tuple[Consumer, Writer]:
         group = self._kafka.join_group
-        producer = self._kafka.producer(
-            {
-                # Kept across restarts, so that a transaction left open is aborted at once.
-                "transactional.id": f"{group}-{_identity(self._folder)}",
-                "transaction.timeout.ms": 10_000,
-                "queue.buffering.max.messages": 0,
-                "queue.buffering.max.kbytes": 2**31 - 1,
-                "retry.backoff.ms": 10,
-            }
-        )
-        producer.init_transactions(TIMEOUT)
+        # The id is kept across restarts, so that a transaction left open is aborted at once.
+        writer = Writer(self._kafka, f"{group}-{_identity(self._folder)}")
         consumer = self._kafka.consumer(
             {
                 "group.id": group,
@@ -144,7 +123,7 @@ class Worker:
                 "max.poll.interval.ms": 3_600_000,  # restoring counts against it
             }
         )
-        self._clients = consumer, producer
+        self._clients = consumer, writer
         consumer.subscribe(
             list(self._kafka.inputs),
             on_assign=self._assigned,
@@ -177,65 +156,16 @@ class Worker:
         self._check_counts()
         numbers = sorted({place.partition for place in assigned})
         started = time.monotonic()
-        changelog, histories = (self._restore(s, numbers) for s in ("changelog", "histories"))
-        topic_ids = [self._kafka.topic_id(topic) for topic in self._kafka.inputs]
-        users = _CACHED_USERS // max(1, len(numbers))
-        try:
-            for n in numbers:
-                try:
-                    partition = Partition(
-                        self._config.join, self._intake, changelog[n], histories[n], users
-                    )
-                except msgspec.DecodeError as error:
-                    raise unreadable(f"{self._kafka.topic('changelog')}[{n}]", error) from None
-                progress = partition.progress
-                for kind in (PAGES, CLICKS):
-                    if progress.topic_ids[kind] != topic_ids[kind]:
-                        progress.topic_ids[kind], progress.positions[kind] = topic_ids[kind], 0
-                stores: dict[Stream, Store] = {"changelog": changelog[n], "histories": histories[n]}
-                self._owned[n] = _Owned(partition, stores)
-        except BaseException:
-            for store in (*changelog.values(), *histories.values()):
-                store.close()
-            raise
+        if numbers:
+            assert self._clients is not None
+            self._clients[1].evict(numbers)
+            self._owned = restore(self._config, self._kafka, self._intake, self._folder, numbers)
+            consumer.commit(offsets=self._positions(), asynchronous=False)  # names the new owner
         consumer.assign(self._positions())
         consumer.resume(self._positions())  # a pause outlives the assignment that it was made in
+        metrics.PARTITIONS.set(len(numbers))
         metrics.RESTORE_SECONDS.set(time.monotonic() - started)
         _log.info("partitions %s restored in %.1f s", numbers, time.monotonic() - started)
-
-    def _restore(self, stream: Stream, numbers: list[int]) -> dict[int, Store]:
-        if not numbers:
-            return {}
-        topic, config = self._kafka.topic(stream), self._config
-        topic_id, ends = (
-            self._kafka.topic_id(topic),
-            self._kafka.ends([(topic, n) for n in numbers]),
-        )
-        expiry = config.kafka.retention + config.join.history_age if stream == "histories" else None
-        stores: dict[int, Store] = {}
-        pending: dict[int, list[Write]] = defaultdict(list)
-        size = 0
-        try:
-            for n in numbers:
-                stores[n] = Store(self._folder / f"{stream}-{n}", topic_id, ends[topic, n], expiry)
-            positions = {n: store.position for n, store in stores.items()}
-            for message in read_to_end(self._kafka, topic, dict(positions)):
-                number, offset = message.partition(), message.offset()
-                assert number is not None and offset is not None
-                pending[number].append((message.key() or b"", message.value()))
-                positions[number] = offset + 1
-                size += 100 + len(message)
-                if size > 2**23:
-                    for n in list(pending):
-                        stores[n].write(pending.pop(n), positions[n])
-                    size = 0
-            for n, store in stores.items():
-                store.write(pending[n], positions[n])
-        except BaseException:
-            for store in stores.values():
-                store.close()
-            raise
-        return stores
 
     def _revoked(self, *_: object) -> None:
         try:
@@ -248,18 +178,17 @@ class Worker:
         for owned in self._owned.values():
             for store in owned.stores.values():
                 store.close()
-        self._owned = {}
+        self._owned, self._paused = {}, {}
         self._assignment += 1
         self._messages.clear()
         metrics.forget_partitions()
 
     def _positions(self) -> list[TopicPartition]:
+        assert self._clients is not None
         return [
-            TopicPartition(topic, number, position)
-            for number, owned in self._owned.items()
-            for topic, position in zip(
-                self._kafka.inputs, owned.partition.progress.positions, strict=True
-            )
+            TopicPartition(topic, number, partition.progress.positions[kind], self._clients[1].id)
+            for number, (partition, _) in self._owned.items()
+            for kind, topic in enumerate(self._kafka.inputs)
         ]
 
     def _add(self, topic: str, number: int, messages: list[Message]) -> None:
@@ -278,24 +207,19 @@ class Worker:
         metrics.RECORDS.labels(("impressions", "clicks")[kind]).inc(len(records))
 
     def _advance(self) -> None:
-        for number, owned in self._owned.items():
-            partition = owned.partition
+        for number, (partition, _) in self._owned.items():
             while not partition.advance(_now()):
                 self._commit()
-            ahead = partition.clock.leader() if len(partition.join.buffer) > _READ_AHEAD else None
-            if ahead != owned.paused and (ahead is not None or self._caught_up(owned)):
+            paused = self._paused.get(number)
+            room = _READ_AHEAD if paused is None else _READ_AHEAD // 2
+            ahead = partition.clock.leader() if len(partition.join.buffer) > room else None
+            if ahead != paused:
                 assert self._clients is not None
-                if owned.paused is not None:
-                    self._clients[0].resume([self._input(owned.paused, number)])
+                if paused is not None:
+                    self._clients[0].resume([self._input(paused, number)])
                 if ahead is not None:
                     self._clients[0].pause([self._input(ahead, number)])
-                owned.paused = ahead
-
-    def _caught_up(self, owned: _Owned) -> bool:
-        partition = owned.partition
-        return partition.clock.leader() != owned.paused or (
-            len(partition.join.buffer) < _READ_AHEAD // 2
-        )
+                self._paused[number] = ahead
 
     def _input(self, kind: int, number: int) -> TopicPartition:
         return TopicPartition(self._kafka.inputs[kind], number)
@@ -329,44 +253,21 @@ class Worker:
 
     def _commit(self) -> None:
         assert self._clients is not None
-        producer = self._clients[1]
         checkpoints: dict[int, Checkpoint] = {}
-        stamp, started = _now(), time.monotonic()
+        started = time.monotonic()
         for number, owned in self._owned.items():
             if checkpoint := owned.partition.checkpoint():
                 checkpoints[number] = checkpoint
         if not checkpoints:
             return
-        producer.begin_transaction()
-        for number, checkpoint in checkpoints.items():
-            self._produce(producer, number, checkpoint, stamp)
-        producer.flush(TIMEOUT)
-        producer.send_offsets_to_transaction(self._positions(), self._generation, TIMEOUT)
-        producer.commit_transaction(TIMEOUT)
+        ends = self._clients[1].commit(checkpoints, self._positions(), self._generation)
         metrics.count(sum((checkpoint.counts for checkpoint in checkpoints.values()), Counter()))
         for number, checkpoint in checkpoints.items():
-            owned = self._owned[number]
-            for stream, store in owned.stores.items():
+            for stream, store in self._owned[number].stores.items():
                 if writes := getattr(checkpoint, stream):
-                    store.write(writes, owned.delivered[self._kafka.topic(stream)])
+                    store.write(writes, ends[self._kafka.topic(stream), number])
         self._store_failures = 0
         metrics.COMMIT_SECONDS.observe(time.monotonic() - started)
-
-    def _produce(self, producer: Producer, number: int, checkpoint: Checkpoint, stamp: int) -> None:
-        delivered = self._owned[number].delivered
-
-        def note(error: object, message: Any) -> None:
-            if error is None:
-                delivered[message.topic()] = message.offset() + 1
-
-        produce = producer.produce
-        for stream in _OUTPUTS:
-            topic, writes = self._kafka.topic(stream), getattr(checkpoint, stream)
-            # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
-            for key, value in writes[:-1]:
-                produce(topic, value, key, number, None, None, stamp)
-            for key, value in writes[-1:]:
-                produce(topic, value, key, number, on_delivery=note, timestamp=stamp)
 
 
 def _now() -> int:

@@ -24,13 +24,14 @@ from clickloop.metrics import free_port, list_target, target_file
 from stream.follower import Follower
 from stream.worker import Batch, Worker
 
-_COMMIT_INTERVAL = 1.0  # seconds
+_COMMIT_INTERVAL = 0.5  # seconds
 
 T = TypeVar("T")
 
 try:
     config = load_config()
-except ClickloopError as error:
+    config.home.mkdir(parents=True, exist_ok=True)
+except (ClickloopError, OSError) as error:
     sys.exit(f"clickloop: {error}")
 
 
@@ -108,9 +109,11 @@ class _Pump(mode.Service):
             if batch.messages:
                 await batches.put(batch)  # type: ignore[arg-type]
 
-    @mode.Service.timer(_COMMIT_INTERVAL)
+    @mode.Service.task
     async def _commit(self) -> None:
-        await self.call(self.worker.commit)
+        while not self.should_stop:
+            await self.call(self.worker.commit)
+            await self.sleep(_COMMIT_INTERVAL)
 
     async def on_stop(self) -> None:
         await self.call(self.worker.commit)

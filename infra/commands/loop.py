@@ -26,6 +26,10 @@ from trainer.registry import Registry
 
 _DEMO_RATE = 2000  # requests a second
 _DEMO_SETTINGS = """
+[auction]
+reserve = 0.02
+mainline_reserve = 0.04
+
 [train]
 publish_examples = 40_000
 

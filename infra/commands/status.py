@@ -3,8 +3,6 @@
 from argparse import Namespace
 from typing import Any
 
-from confluent_kafka.admin import OffsetSpec
-
 from clickloop.config_file import load_config
 from clickloop.kafka import Kafka
 from infra.display import describe
@@ -20,11 +18,7 @@ _CAUSES = 10
 def status(arguments: Namespace) -> None:
     config = load_config()
     kafka, registry, services = Kafka(config), Registry(config), scrape_all(config)
-    inputs, committed = kafka.places(*kafka.inputs), kafka.joined_offsets()
-    starts = kafka.offsets(dict.fromkeys(inputs, OffsetSpec.earliest()))
-    lag = dict.fromkeys(kafka.inputs, 0)
-    for place, end in kafka.ends(inputs).items():
-        lag[place[0]] += max(0, end - max(committed.get(place, 0), starts[place]))
+    lag = kafka.unjoined(kafka.ends(kafka.places(*kafka.inputs)))
     ends = kafka.ends(kafka.places(kafka.topic("rejects")))
     recent = {number: max(0, end - _RECENT_REJECTS) for (_, number), end in ends.items()}
     rejects = tally_rejects(kafka, recent)

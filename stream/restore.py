@@ -1,0 +1,77 @@
+"""Brings local stores up to date with Kafka, and rebuilds partitions from them."""
+
+import contextlib
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from clickloop.config import Config
+from clickloop.kafka import Kafka, Stream
+from clickloop.reader import read_to_end
+from clickloop.records import unreadable
+from stream.intake import Intake
+from stream.journal import Write
+from stream.partition import Partition
+from stream.store import Store
+
+_CACHED_USERS = 200_000  # over all of a worker's partitions
+_BATCH_BYTES = 2**23
+_STORED: tuple[Stream, ...] = ("changelog", "histories")
+
+
+class Restored(NamedTuple):
+    partition: Partition
+    stores: dict[Stream, Store]
+
+
+def restore(
+    config: Config, kafka: Kafka, intake: Intake, folder: Path, numbers: list[int]
+) -> dict[int, Restored]:
+    stores: dict[int, dict[Stream, Store]] = {number: {} for number in numbers}
+    topic_ids = [kafka.topic_id(topic) for topic in kafka.inputs]
+    with contextlib.ExitStack() as on_failure:
+        for stream in _STORED:
+            topic = kafka.topic(stream)
+            topic_id, ends = kafka.topic_id(topic), kafka.ends([(topic, n) for n in numbers])
+            for n in numbers:
+                stores[n][stream] = Store(
+                    folder / f"{stream}-{n}", topic_id, ends[topic, n], stream == "changelog"
+                )
+                on_failure.callback(stores[n][stream].close)
+            _catch_up(kafka, topic, {n: stores[n][stream] for n in numbers})
+        restored = {}
+        for n, own in stores.items():
+            users = _CACHED_USERS // len(numbers)
+            try:
+                partition = Partition(
+                    config.join, intake, own["changelog"], own["histories"], users
+                )
+            except msgspec.DecodeError as error:
+                raise unreadable(f"{kafka.topic('changelog')}[{n}]", error) from None
+            progress = partition.progress
+            for kind, topic_id in enumerate(topic_ids):
+                if progress.topic_ids[kind] != topic_id:  # the input has been made anew
+                    progress.topic_ids[kind], progress.positions[kind] = topic_id, 0
+            restored[n] = Restored(partition, own)
+        on_failure.pop_all()
+    return restored
+
+
+def _catch_up(kafka: Kafka, topic: str, stores: dict[int, Store]) -> None:
+    positions = {number: store.position for number, store in stores.items()}
+    pending: dict[int, list[Write]] = defaultdict(list)
+    size = 0
+    for message in read_to_end(kafka, topic, dict(positions)):
+        number, offset = message.partition(), message.offset()
+        assert number is not None and offset is not None
+        pending[number].append((message.key() or b"", message.value()))
+        positions[number] = offset + 1
+        size += 100 + len(message)
+        if size > _BATCH_BYTES:
+            for n in list(pending):
+                stores[n].write(pending.pop(n), positions[n])
+            size = 0
+    for number, store in stores.items():
+        store.write(pending[number], positions[number])

@@ -1,0 +1,106 @@
+"""Writes checkpoints to Kafka, one transaction at a time."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from clickloop.kafka import TIMEOUT, Kafka, Stream
+from stream.partition import Checkpoint
+
+OUTPUTS: tuple[Stream, ...] = ("examples", "auctions", "rejects", "histories", "changelog")
+
+_PATIENCE = 1.0  # seconds for a committed transaction's markers to be written
+
+_log = logging.getLogger("clickloop")
+
+
+class Writer:
+    def __init__(self, kafka: Kafka, transactional_id: str) -> None:
+        """Aborts whatever an earlier writer with this id left open, and fences that writer."""
+        self.id = transactional_id
+        self._kafka = kafka
+        self._producer = kafka.producer(
+            {
+                "transactional.id": transactional_id,
+                "transaction.timeout.ms": 30_000,
+                "queue.buffering.max.messages": 0,
+                "queue.buffering.max.kbytes": 2**31 - 1,
+                "retry.backoff.ms": 10,
+                "metadata.recovery.strategy": "none",  # it drops brokers: see `_add_offsets`
+            }
+        )
+        self._producer.init_transactions(TIMEOUT)
+
+    def commit(
+        self, checkpoints: Mapping[int, Checkpoint], positions: list[TopicPartition], member: Any
+    ) -> dict[tuple[str, int], int]:
+        """Returns the next offset of each partition that was written to."""
+        producer, stamp = self._producer, time.time_ns() // 10**6
+        produce, delivered = producer.produce, {}
+
+        def note(error: object, message: Any) -> None:
+            if error is None:
+                delivered[message.topic(), message.partition()] = message.offset() + 1
+
+        producer.begin_transaction()
+        for number, checkpoint in checkpoints.items():
+            for stream in OUTPUTS:
+                topic, writes = self._kafka.topic(stream), getattr(checkpoint, stream)
+                # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
+                for key, value in writes[:-1]:
+                    produce(topic, value, key, number, None, None, stamp)
+                for key, value in writes[-1:]:
+                    produce(topic, value, key, number, on_delivery=note, timestamp=stamp)
+        producer.flush(TIMEOUT)
+        self._add_offsets(positions, member)
+        producer.commit_transaction(TIMEOUT)
+        return delivered
+
+    def _add_offsets(self, positions: list[TopicPartition], member: Any) -> None:
+        """On a thread that can be left behind: once librdkafka has dropped the broker that was the
+        group's coordinator, this call may ignore its timeout and never return (librdkafka #5511).
+        """
+        done: Future[None] = Future()
+
+        def add() -> None:
+            try:
+                self._producer.send_offsets_to_transaction(positions, member, TIMEOUT)
+                done.set_result(None)
+            except Exception as error:
+                done.set_exception(error)
+
+        threading.Thread(target=add, daemon=True).start()
+        try:
+            done.result(TIMEOUT)
+        except TimeoutError:
+            silence = KafkaError(KafkaError._TIMED_OUT, "the group's coordinator did not answer")
+            raise KafkaException(silence) from None
+
+    def abort(self) -> None:
+        self._producer.abort_transaction(2)
+
+    def evict(self, numbers: Iterable[int]) -> None:
+        """Aborts the transactions that these partitions' last owners left open.
+
+        Kafka would do so too, but only after their timeout. Each owner leaves its id with the
+        group's offsets.
+        """
+        kafka = self._kafka
+        places = [(kafka.topic(stream), number) for stream in OUTPUTS for number in numbers]
+        ends, deadline = kafka.ends(places), time.monotonic() + _PATIENCE
+        while True:
+            stable = kafka.ends(places, committed=True)
+            stuck = {place[1] for place in places if stable[place] < ends[place]}
+            if not stuck or time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        offsets = kafka.joined_offsets() if stuck else []
+        for owner in {offset.metadata for offset in offsets if offset.partition in stuck}:
+            if owner and owner != self.id and owner.startswith(kafka.join_group):
+                _log.warning("aborting the transaction that %s left open", owner)
+                Writer(kafka, owner)

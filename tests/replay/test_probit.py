@@ -1,0 +1,23 @@
+import math
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+
+from simulator.probit import Probit
+
+
+def test_one_click_moves_its_weights_as_the_equations_say():
+    model = Probit.fit(np.array([[1.0, 1, 0]]), np.array([1]))
+    v = NormalDist().pdf(0) / 0.5
+    assert model.means.tolist() == pytest.approx([v / math.sqrt(3)] * 2 + [0])
+    assert model.variances.tolist() == pytest.approx([1 - v * v / 3] * 2 + [1])
+    expected = NormalDist().cdf(model.means[0] / math.sqrt(1 + model.variances[0]))
+    assert model.predict(np.array([[1.0, 0, 0]]))[0] == pytest.approx(expected)
+
+
+def test_it_finds_known_weights():
+    random, weights = np.random.default_rng(0), [-1.5, 0.5, -0.25]
+    features = np.column_stack([np.ones(50_000), random.normal(size=(50_000, 2))])
+    labels = (features @ weights + random.normal(size=50_000) > 0).astype(np.int64)
+    assert Probit.fit(features, labels).means.tolist() == pytest.approx(weights, abs=0.04)

@@ -1,0 +1,72 @@
+"""One partition of the join, with dictionaries for Kafka and a wall clock that the test sets."""
+
+import msgpack
+import msgspec
+
+from clickloop.config import FeaturesConfig, JoinConfig
+from clickloop.events import CLICKS, END_MARKER, PAGES
+from clickloop.records import Page, Reject, Tick
+from stream.intake import Intake
+from stream.partition import Partition
+from tests.support.traffic import T0
+
+
+class Table(dict):
+    def items(self, start=b""):
+        return sorted(item for item in super().items() if item[0] >= start)
+
+    def apply(self, writes):
+        for key, value in writes:
+            if value is None:
+                self.pop(key, None)
+            else:
+                self[key] = value
+
+
+class Bench:
+    def __init__(self, now=T0 + 10**10, features=None, **join):
+        self.config = JoinConfig(**join)
+        self.features = features or FeaturesConfig()
+        self.now = now
+        self.changelog, self.histories = Table(), Table()
+        self.pages, self.rejects, self.counts = [], [], {}
+        self.restart()
+
+    def restart(self):
+        intake = Intake(self.features, "msgpack")
+        self.partition = Partition(self.config, intake, self.changelog, self.histories, users=3)
+
+    def send(self, kind, *events):
+        packed = [e if isinstance(e, bytes) else msgpack.packb(e) for e in events]
+        self.partition.add(kind, "topic[0]", list(enumerate(packed)))
+        self.advance()
+
+    def advance(self):
+        while not self.partition.advance(self.now):
+            self.commit()
+
+    def wait(self, milliseconds, at_end=(True, True), step=1000):
+        for _ in range(milliseconds // step):
+            self.now += step
+            self.partition.clock.tick(self.now, at_end)
+            self.advance()
+            self.commit()
+
+    def end(self, time):
+        for kind in (PAGES, CLICKS):
+            self.send(kind, END_MARKER + b"%d" % time)
+        self.commit()
+
+    def commit(self):
+        if checkpoint := self.partition.checkpoint():
+            self.changelog.apply(checkpoint.changelog)
+            self.histories.apply(checkpoint.histories)
+            records = [msgspec.msgpack.decode(v, type=Page | Tick) for _, v in checkpoint.examples]
+            self.pages += [record for record in records if isinstance(record, Page)]
+            self.rejects += [msgspec.msgpack.decode(v, type=Reject) for _, v in checkpoint.rejects]
+            for name, count in checkpoint.counts.items():
+                self.counts[name] = self.counts.get(name, 0) + count
+
+    @property
+    def examples(self):
+        return [page.readable() for page in self.pages]
