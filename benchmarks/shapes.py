@@ -1,6 +1,7 @@
 """Random pages of a given shape, packed as the join packs them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Shape:
     ads: int = 4  # on a page
     history: int = 0  # clicked ads, and as many unclicked, on average
 
-    def blueprint(self, **sizes: int) -> Blueprint:
+    def blueprint(self, **sizes: Any) -> Blueprint:
         features = FeaturesConfig(
             {f"c{n}": "category" for n in range(1, self.context_fields)},
             {f"a{n}": "category" for n in range(1, self.ad_fields)},
@@ -40,12 +41,12 @@ class Shape:
 
         def draw(names: tuple[str, ...], size: int) -> np.ndarray:
             tags = np.array([field_tag(name) << VALUE_BITS for name in names], np.uint64)
-            vocabularies = 10 ** (6 - np.arange(len(names)) % 6)
+            vocabularies = 10 ** (1 + np.arange(len(names))[::-1] % 6)
             values = (random.zipf(1.2, (size, len(names))) % vocabularies).astype(np.uint64)
             return tags | (values + tags) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(24)
 
         contexts, ads = draw(fields.context, count), draw(fields.ad, 2**16)
-        rates = 0.02 + 0.3 * (ads[:, -1] % 4 == 0)
+        rates = 0.02 + 0.3 * (np.unique(ads[:, -1], return_inverse=True)[1] % 2)
         pages = []
         for context in contexts:
             shown = random.integers(len(ads), size=self.ads)

@@ -121,6 +121,8 @@ class Clock:
             time = max(time, min(state.last))
         if join.buffered_pages and not join.open:  # believing it closes no other page
             time = max(time, min(entry[0] for entry in join.buffer if entry[1] == PAGES))
+        if time > state.times[PAGES]:  # it has run on while that record waited to be believed
+            time += min(now - anchor.wall, self._config.quiet)
         waiting = join.open or join.buffer or join.waiting
         paced = anchor.page_time + now - anchor.wall
         if not (waiting and anchor.page_time) or time > paced or self._pages_missing(now):

@@ -24,3 +24,11 @@ def folder(tmp_path):
 def site(tmp_path, brokers):
     with Site(tmp_path, brokers) as site:
         yield site
+
+
+@pytest.fixture(scope="session")
+def market_logs(tmp_path_factory):
+    """The arguments that name a small market's files: 8,000 pages of four ads."""
+    with Site(path := tmp_path_factory.mktemp("market")) as site:
+        site.run("market", "--requests", 8000, "--out", "logs")
+    return [path / "logs/impressions.jsonl", "--clicks", path / "logs/clicks.jsonl"]

@@ -18,13 +18,14 @@ from clickloop.reader import PageReader
 from clickloop.records import Page
 from infra.process import Child
 from infra.scrape import scrape
+from simulator.market import SETTINGS
 from tests.support.reference import in_order
+from trainer.registry import Registry
 
 PROGRAMS = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 
 QUICK_REBALANCE = {"kafka__client__session_timeout_ms": 2000}
-SMALL_MODELS = {"model__rows": 2**14, "model__codewords": 2**14, "model__layers": "32,16"}
 
 
 def until(condition, seconds=45, what=""):
@@ -58,6 +59,13 @@ class Site:
 
     def set(self, **settings):
         self.env |= {f"CLICKLOOP_{key.upper()}": str(value) for key, value in settings.items()}
+
+    def for_market(self):
+        """Small models and frequent versions, for `market_logs`."""
+        self.write("clickloop.toml", SETTINGS)
+        self.set(model__rows=2**14, model__codewords=2**16, model__layers="32,16")
+        self.set(train__publish_examples=8000, replay__requests=1500, replay__least_requests=500)
+        return Registry(self.config)
 
     @property
     def config(self):

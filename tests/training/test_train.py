@@ -1,0 +1,75 @@
+"""`clickloop train`, as a real process."""
+
+import csv
+import json
+
+from clickloop.reader import read_to_end
+from tests.support.site import until
+from trainer.lock import sole
+from trainer.predictions import _as_text
+from trainer.registry import Pointer
+
+
+def test_files_make_versions_and_predictions_and_are_learned_once(folder, market_logs):
+    registry = folder.for_market()
+    folder.set(train__keep=2)
+    registry.point(Pointer(1, champion="dstn/1"))
+    result = folder.json("train", *market_logs, "--predictions", "scores.csv")
+    with (folder.path / "scores.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert list(rows[0]) == ["request_id", "ad_id", "clicked", "dstn", "memonet"]
+    assert len({(row["request_id"], row["ad_id"]) for row in rows}) == len(rows) == 32_000
+    assert (result["examples"], result["versions"]) == (32_000, 4)
+    assert result["clicks"] == sum(int(row["clicked"]) for row in rows)
+    assert all(accuracy["auc"] > 0.65 for accuracy in result["accuracy"].values())
+    kept = sorted(int(path.name) for path in (folder.config.home / "registry/versions").iterdir())
+    assert kept == [1, 3, 4]
+    assert folder.json("train", *market_logs)["examples"] == 0
+
+
+def test_a_run_killed_and_then_damaged_ends_as_an_unbroken_one(folder, market_logs):
+    unbroken = folder.for_market()
+    folder.run("train", *market_logs)
+    folder.set(registry=folder.path / "broken")
+    broken = folder.for_market()
+    trainer = folder.start("clickloop", "train", *market_logs)
+    until(lambda: len(broken.versions()) >= 2)
+    trainer.process.kill()
+    trainer.process.wait()
+    newest = folder.path / f"broken/versions/{broken.versions()[-1]:06}/dstn.safetensors"
+    newest.write_bytes(newest.read_bytes()[:-4] + b"oops")
+    assert "does not match its checksum" in folder.run("train", *market_logs).stderr
+    first, second = unbroken.manifests()[-1], broken.manifests()[-1]
+    assert (second.examples, second.checksums) == (32_000, first.checksums)
+
+
+def test_from_kafka_each_example_is_learned_once_across_kill_9(site, market_logs):
+    registry = site.for_market()
+    site.run("feed", *market_logs)
+    site.worker()
+    trainer = site.start("clickloop", "train")
+    until(registry.versions)
+    trainer.process.kill()
+    pages = site.pages()
+    site.run("train", "--drain")
+    manifests = registry.manifests()
+    assert manifests[-1].examples == sum(m.accuracy["dstn"].examples for m in manifests) == 32_000
+    assert sum(m.accuracy["dstn"].clicks for m in manifests) == sum(sum(p.labels) for p in pages)
+    announced = read_to_end(site.kafka, site.kafka.topic("models"))
+    assert [json.loads(message.value())["version"] for message in announced] == registry.versions()
+
+
+def test_mistakes_are_named_before_any_training(folder, market_logs):
+    assert "--clicks" in folder.run("train", market_logs[0], code=1).stderr
+    assert "no such file" in folder.run("train", "absent.csv", code=1).stderr
+    with sole(folder.config, "trainer"):
+        assert "another trainer" in folder.run("train", *market_logs, code=1).stderr
+
+
+def test_an_id_is_no_formula_in_a_spreadsheet():
+    assert [_as_text(text) for text in ("=A1", "@x", "-12", "-1+2")] == [
+        "'=A1",
+        "'@x",
+        "-12",
+        "'-1+2",
+    ]
