@@ -7,7 +7,7 @@ from clickloop.errors import BadRecord
 from clickloop.events import Ad, Decoder
 from clickloop.features import Hasher
 
-_CACHED_BYTES = 32 * 2**20
+_CACHED_BYTES = 128 * 2**20
 
 
 class AdHasher:
@@ -17,22 +17,23 @@ class AdHasher:
         self._hash = Hasher(fields)
         kind: Any = dict[str, Any] | None
         self._decode: Decoder[dict[str, Any] | None] = Decoder(kind, encoding)
-        self._known: dict[tuple[str | int, bytes], bytes] = {}
+        self._known: dict[tuple[str | int, bytes], tuple[str, bytes]] = {}
         self._size = 0
 
-    def __call__(self, ads: list[Ad]) -> list[bytes]:
+    def __call__(self, ads: list[Ad]) -> list[tuple[str, bytes]]:
+        """Each ad's id as text, and its packed ids."""
         known = self._known
         return [known.get(key := (ad.ad_id, bytes(ad.features))) or self._meet(key) for ad in ads]
 
-    def _meet(self, key: tuple[str | int, bytes]) -> bytes:
-        ad_id, features = key
+    def _meet(self, key: tuple[str | int, bytes]) -> tuple[str, bytes]:
+        ad_id, features = str(key[0]), key[1]
         try:
-            packed = self._hash(str(ad_id), (self._decode(features) if features else None) or {})
+            packed = self._hash(ad_id, (self._decode(features) if features else None) or {})
         except BadRecord as error:
-            raise BadRecord(f"the features of ad {str(ad_id)!r:.60}: {error}") from None
-        self._size += len(features) + len(packed) + 250
+            raise BadRecord(f"the features of ad {ad_id!r:.60}: {error}") from None
+        self._size += len(ad_id) + len(features) + len(packed) + 350
         if self._size > _CACHED_BYTES:
             self._known.clear()
             self._size = 0
-        self._known[key] = packed
-        return packed
+        hashed = self._known[key] = ad_id, packed
+        return hashed

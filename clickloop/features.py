@@ -7,7 +7,7 @@ ads can be joined end to end and split again. Stored state and versions depend o
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -114,22 +114,17 @@ class _FieldIds(dict[Any, bytes]):
             words = [] if value is None else _WORDS[self.kind](value)
         except (ValueError, TypeError, OverflowError):
             raise self.wrong(value) from None
-        packed = self.pack(words or [_MISSING])
+        packed = b"".join(map(self.pack, words or [_MISSING]))
         if len(self) >= _CACHED_VALUES:
             self.clear()
         if len(packed) <= 512 and sum(map(len, words)) <= 1024:
             self[value] = packed
         return packed
 
-    def pack(self, words: Iterable[str]) -> bytes:
+    def pack(self, word: str) -> bytes:
         tag = self.tag
-        return b"".join(
-            [
-                (tag << VALUE_BITS | xxh3_64_intdigest(word.encode(), tag) >> 24).to_bytes(
-                    8, "little"
-                )
-                for word in words
-            ]
+        return (tag << VALUE_BITS | xxh3_64_intdigest(word.encode(), tag) >> 24).to_bytes(
+            8, "little"
         )
 
     def wrong(self, value: Any) -> BadRecord:
@@ -140,12 +135,13 @@ class Hasher:
     """Packs the ids of one side of a field list: `Fields.context` or `Fields.ad`."""
 
     def __init__(self, fields: tuple[str, ...]) -> None:
-        self._first, *self._rest = (_FieldIds(field) for field in fields)
+        self._first, *rest = (_FieldIds(field) for field in fields)
+        self._rest = [(ids.name, ids) for ids in rest]
 
     def __call__(self, identity: str, values: Mapping[str, Any]) -> bytes:
-        packed = self._first.pack((identity or _MISSING,))
-        for ids in self._rest:
-            value = values.get(ids.name)
+        packed = self._first.pack(identity or _MISSING)
+        for name, ids in self._rest:
+            value = values.get(name)
             try:
                 packed += ids[tuple(value) if type(value) is list else value]
             except TypeError:

@@ -10,21 +10,19 @@ from clickloop.errors import ClickloopError
 encode = msgspec.msgpack.Encoder().encode
 
 
-class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """One showing of an ad in a history, at the time it was shown or clicked."""
+class Showings(msgspec.Struct, array_like=True, gc=False):
+    """Ads that a user was shown, newest first, as columns."""
 
-    time: int
-    request_id: str
-    place: int
-    ad_id: str
-    ids: bytes
+    times: list[int]  # when each was shown or, if it was clicked, clicked
+    request_ids: list[str]
+    places: list[int]
+    ad_ids: list[str]
+    ids: list[bytes]
 
 
 class History(msgspec.Struct, array_like=True, tag="history/1", gc=False):
-    """A user's recent ads, newest first."""
-
-    clicked: list[Entry] = []
-    unclicked: list[Entry] = []
+    clicked: Showings
+    unclicked: Showings
 
 
 class Page(msgspec.Struct, array_like=True, tag="page/1", gc=False):
@@ -38,13 +36,13 @@ class Page(msgspec.Struct, array_like=True, tag="page/1", gc=False):
     ad_ids: list[str]
     ads: bytes
     slots: bytes  # a byte for each ad
+    clicked_ids: list[str]
+    clicked: bytes
+    unclicked_ids: list[str]
+    unclicked: bytes
     labels: bytes  # a byte for each ad: 1 if it was clicked
-    clicked_ids: list[str] = []
-    clicked: bytes = b""
-    unclicked_ids: list[str] = []
-    unclicked: bytes = b""
-    labelled: bool = True  # false if its clicks were lost in an outage
-    sequence: int = 0  # counts the partition's pages from 1
+    labelled: bool  # false if its clicks were lost in an outage
+    sequence: int  # counts the partition's pages from 1
 
     def readable(self) -> dict[str, Any]:
         labels = self.labels if self.labelled else [None] * len(self.labels)

@@ -1,34 +1,44 @@
-"""Pages and clicks, from when the join takes them in until it is done with them."""
+"""Pages and clicks, from when the join takes them in until it is done with them.
+
+A page's records are encoded in parts, each as soon as it is known, and joined when it leaves. The
+parts are runs of MessagePack values: those of an array, less the array's one-byte header.
+"""
+
+from collections.abc import Sequence
 
 import msgspec
 
 from clickloop.config import Encoding
-from clickloop.records import Auction, Page
+from clickloop.records import Auction, Page, encode
 
 BUFFERED, HELD, DONE = 0, 1, 2
 """An arrival waits for its turn, is then held for a window if it has to be, and is then done."""
+
+NO_PAST = encode(([], b"", [], b""))[1:]
+"""The part of a `Page` that holds its user's history, from `clicked_ids` to `unclicked`."""
+
+
+def _opening(kind: type[msgspec.Struct]) -> bytes:
+    """A record's header and tag."""
+    fields = len(kind.__struct_fields__)
+    return encode([kind.__struct_config__.tag, *[0] * fields])[:-fields]
+
+
+_PAGE, _AUCTION = _opening(Page), _opening(Auction)
 
 
 class Body(msgspec.Struct, array_like=True, gc=False):
     """What the join carries for a page and never looks at."""
 
-    fields: str
-    context: bytes
-    slots: bytes
+    front: bytes  # the part of a `Page` from `time` to `slots`
     encoding: Encoding
     impression: bytes
 
+    def page(self, past: bytes, labels: bytes, labelled: bool, sequence: int) -> bytes:
+        return b"".join((_PAGE, self.front, past, encode((labels, labelled, sequence))[1:]))
 
-class Past(msgspec.Struct, array_like=True, gc=False):
-    """A user's history as one page saw it."""
-
-    clicked_ids: list[str]
-    clicked: bytes
-    unclicked_ids: list[str]
-    unclicked: bytes
-
-
-NO_PAST = Past([], b"", [], b"")
+    def auction(self, page: bytes) -> bytes:
+        return b"".join((_AUCTION, page, encode((self.encoding, self.impression))[1:]))
 
 
 class PageArrival(msgspec.Struct, array_like=True, tag=0, gc=False):
@@ -37,31 +47,14 @@ class PageArrival(msgspec.Struct, array_like=True, tag=0, gc=False):
     time: int
     request_id: str
     user_id: str
-    ad_ids: list[str]
-    ads: list[bytes]
+    ad_ids: Sequence[str]
+    ads: Sequence[bytes]
     labels: bytes
+    size: int  # no less than the bytes of all the above
     body: Body | int
-    past: Past | int | None = None
+    past: bytes | int = NO_PAST
     number: int = 0
     stage: int = BUFFERED
-
-    def auction(self, body: Body, past: Past) -> Auction:
-        page = Page(
-            self.time,
-            self.request_id,
-            self.user_id,
-            body.fields,
-            body.context,
-            self.ad_ids,
-            b"".join(self.ads),
-            body.slots,
-            self.labels,
-            past.clicked_ids,
-            past.clicked,
-            past.unclicked_ids,
-            past.unclicked,
-        )
-        return Auction(page, body.encoding, body.impression)
 
 
 class ClickArrival(msgspec.Struct, array_like=True, tag=1, gc=False):

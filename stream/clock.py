@@ -12,7 +12,6 @@ import msgspec
 
 from clickloop.config import JoinConfig
 from clickloop.events import CLICKS, PAGES
-from stream.arrivals import PageArrival
 from stream.join import Join
 
 _SURPRISE = 30  # missing events that chance cannot explain
@@ -108,8 +107,9 @@ class Clock:
             anchor = self._anchor = mark
         if self.pages_quiet:
             self._run_on(now, anchor, clicks_quiet)
-        if clicks_quiet and not self._clicks_missing(now):
-            state.times[CLICKS] = max(state.times[CLICKS], before.page_time)
+        behind = state.times[CLICKS] < before.page_time
+        if clicks_quiet and behind and not self._clicks_missing(now):
+            state.times[CLICKS] = before.page_time
         marks.append(mark._replace(page_time=state.times[PAGES]))
         state.blind = [span for span in state.blind if span[1] > join.closed]
 
@@ -161,7 +161,7 @@ class Clock:
 
     def _too_few_clicks(self, start: int, end: int) -> bool:
         """Whether the pages between two times should have drawn many clicks."""
-        times = [a.time for a in self._join.pending() if type(a) is PageArrival and a.time > start]
+        times = list(self._join.page_times_after(start))
         pages, clicks = self.state.counts
         rate = min(_TOP_RATE, (clicks + 1) / (max(0, pages - len(times)) + 1 / _TOP_RATE))
         return rate * sum(time < end for time in times) >= _SURPRISE

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+import msgspec
+
 from clickloop.config import Config
 from clickloop.errors import BadRecord
 from clickloop.events import PAGES
-from clickloop.records import Auction, Reject
-from stream.arrivals import NO_PAST, Body, Past
+from clickloop.records import Auction, Page, Reject
+from stream.arrivals import Body
 from stream.history import Histories
 from stream.intake import Intake
 from stream.join import Join
 from stream.logs import Event
 
 _STEP = 1000  # events between two moves of event time
+
+_decode_page = msgspec.msgpack.Decoder(Page).decode
 
 
 class FileJoin:
@@ -40,10 +44,12 @@ class FileJoin:
     def _collect(self) -> Iterator[Auction]:
         join = self._join
         for page in join.finished:
-            assert isinstance(page.body, Body)
+            body, past = page.body, page.past
+            assert isinstance(body, Body) and isinstance(past, bytes)
             self.counts["pages"] += 1
             self.counts["examples"] += len(page.labels)
-            yield page.auction(page.body, page.past if isinstance(page.past, Past) else NO_PAST)
+            record = body.page(past, page.labels, True, self.counts["pages"])
+            yield Auction(_decode_page(record), body.encoding, body.impression)
         for reject in join.rejects:
             self._reject(reject)
         for collected in (join.finished, join.rejects, join.touched, join.histories.changed):

@@ -5,6 +5,7 @@ from clickloop.ads import AdHasher
 from clickloop.config import Encoding, FeaturesConfig
 from clickloop.errors import BadRecord
 from clickloop.features import Fields, Hasher
+from clickloop.records import encode
 from stream.arrivals import Body, ClickArrival, PageArrival
 
 _LAST_SLOT = 255  # slots below it share its position effect
@@ -27,22 +28,21 @@ class Intake:
     def page(self, data: bytes) -> PageArrival:
         event = self._decode_page(data)
         time = events.event_time(event.time)
-        user_id = events.user_text(event.user_id)
+        request_id, user_id = str(event.request_id), events.user_text(event.user_id)
         ads = event.ads or []
-        packed = self._hash_ads(ads)
-        if len(ads) > 64 and sum(map(len, packed)) > _MAX_PACKED_BYTES:
+        ad_ids, each = zip(*self._hash_ads(ads)) if ads else ((), ())  # noqa: B905 (slow)
+        packed = b"".join(each)
+        if len(packed) > _MAX_PACKED_BYTES:
             raise BadRecord(f"its ads' features make over {_MAX_PACKED_BYTES // 8:,} ids")
         slots = _IN_ORDER[: len(ads)]
-        ad_ids = []
         for place, ad in enumerate(ads):
-            ad_ids.append(str(ad.ad_id))
             if ad.slot is not None and ad.slot != place:
                 slots = slots[:place] + bytes([min(ad.slot, _LAST_SLOT)]) + slots[place + 1 :]
         context = self._hash_context(user_id, event.context or {})
-        body = Body(self._fields, context, slots, self._encoding, data)
-        return PageArrival(
-            time, str(event.request_id), user_id, ad_ids, packed, bytes(len(ads)), body
-        )
+        front = encode((time, request_id, user_id, self._fields, context, ad_ids, packed, slots))
+        body = Body(front[1:], self._encoding, data)
+        labels = bytes(len(ads))
+        return PageArrival(time, request_id, user_id, ad_ids, each, labels, len(front), body)
 
     def click(self, data: bytes, origin: str) -> ClickArrival:
         event = self._decode_click(data)

@@ -100,10 +100,21 @@ class Join:
         yield from (entry[4] for entry in self.buffer)
         yield from (entry[4] for entry in self._held if entry[4].stage == HELD)
 
+    def page_times_after(self, time: int) -> Iterator[int]:
+        """Of pending pages, at a cost that follows their number and not that of all open pages."""
+        yield from (entry[0] for entry in self.buffer if entry[1] == PAGES and entry[0] > time)
+        earlier = 0  # in a row: pages are opened in order of time, but for the few that come late
+        for page in reversed(self.open.values()):
+            earlier = 0 if page.time > time else earlier + 1
+            if earlier == 0:
+                yield page.time
+            elif earlier > 1000:
+                return
+
     def restore(self, pending: Iterable[Arrival]) -> None:
         self.buffer, self._held, self.open, self.waiting = [], [], {}, {}
         self.buffered_pages = 0
-        for arrival in pending:
+        for arrival in sorted(pending, key=lambda arrival: arrival.time):
             if arrival.stage == BUFFERED:
                 self._enqueue(arrival)
             else:

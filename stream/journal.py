@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from clickloop.records import Auction, encode
-from stream.arrivals import DONE, NO_PAST, Arrival, Body, PageArrival, Past
+from clickloop.records import encode
+from stream.arrivals import DONE, NO_PAST, Arrival, Body, PageArrival
 from stream.join import Join
 
 Write = tuple[bytes, bytes | None]
@@ -30,7 +30,7 @@ class _Segment(msgspec.Struct, array_like=True, tag="segment/1"):
 _decode_segment = msgspec.msgpack.Decoder(_Segment).decode
 _decode_arrivals = msgspec.msgpack.Decoder(list[Arrival]).decode
 _decode_bodies = msgspec.msgpack.Decoder(dict[int, Body]).decode
-_decode_pasts = msgspec.msgpack.Decoder(dict[int, Past]).decode
+_decode_pasts = msgspec.msgpack.Decoder(dict[int, bytes]).decode
 
 
 def _key(segment: int) -> bytes:
@@ -44,7 +44,7 @@ class Journal:
         self.segments = segments  # written so far
         self._saved = join.arrivals  # events numbered above it are in no segment
         self._latest: dict[int, int] = {}  # the latest event time in each segment
-        self._cache: dict[int, tuple[dict[int, Body], dict[int, Past]]] = {}
+        self._cache: dict[int, tuple[dict[int, Body], dict[int, bytes]]] = {}
 
     def restore(self, stored: Iterable[tuple[bytes, bytes]]) -> None:
         """Fills the join from stored keys and values, given in order of key."""
@@ -67,24 +67,22 @@ class Journal:
             yield _key(segment), None
         arrivals: list[Arrival] = []
         bodies: dict[int, Body] = {}
-        pasts: dict[int, Past] = {}
+        pasts: dict[int, bytes] = {}
         size = 0
         for number, arrival in join.touched.items():
             if arrival.time < closed or (arrival.stage == DONE and number > saved):
                 continue
             arrivals.append(arrival)
-            size += 100 + len(arrival.request_id) + len(arrival.user_id)
             if isinstance(arrival, PageArrival):
-                size += sum(map(len, arrival.ads)) + sum(map(len, arrival.ad_ids))
+                size += arrival.size
                 if type(body := arrival.body) is Body:
                     bodies[number], arrival.body = body, self.segments
-                    size += len(body.impression) + len(body.context) + len(body.fields)
-                if type(past := arrival.past) is Past:
+                    size += len(body.front) + len(body.impression)
+                if type(past := arrival.past) is bytes and past != NO_PAST:
                     pasts[number], arrival.past = past, self.segments
-                    size += len(past.clicked) + len(past.unclicked)
-                    size += sum(map(len, past.clicked_ids + past.unclicked_ids))
+                    size += len(past)
             else:
-                size += len(arrival.data)
+                size += 100 + 2 * len(arrival.data)
             if size >= _SEGMENT_BYTES:
                 yield self._seal(arrivals, bodies, pasts)
                 arrivals, bodies, pasts, size = [], {}, {}, 0
@@ -94,23 +92,23 @@ class Journal:
         self._saved = join.arrivals
 
     def _seal(
-        self, arrivals: list[Arrival], bodies: dict[int, Body], pasts: dict[int, Past]
+        self, arrivals: list[Arrival], bodies: dict[int, Body], pasts: dict[int, bytes]
     ) -> Write:
         segment, self.segments = self.segments, self.segments + 1
         self._latest[segment] = max([arrival.time for arrival in arrivals])
         parts = (msgspec.Raw(encode(part)) for part in (arrivals, bodies, pasts))
         return _key(segment), encode(_Segment(*parts))
 
-    def auction(self, page: PageArrival) -> Auction:
-        """A finished page, whole again."""
+    def bulk(self, page: PageArrival) -> tuple[Body, bytes]:
+        """A finished page's body and past."""
         body, past = page.body, page.past
         if isinstance(body, int):
             body = (self._cache.get(body) or self._load(body))[0][page.number]
         if isinstance(past, int):
             past = (self._cache.get(past) or self._load(past))[1][page.number]
-        return page.auction(body, past or NO_PAST)
+        return body, past
 
-    def _load(self, number: int) -> tuple[dict[int, Body], dict[int, Past]]:
+    def _load(self, number: int) -> tuple[dict[int, Body], dict[int, bytes]]:
         if len(self._cache) >= _CACHED_SEGMENTS:
             del self._cache[next(iter(self._cache))]
         segment = _decode_segment(self._read(_key(number)) or b"")

@@ -10,7 +10,7 @@ import msgspec
 from clickloop.config import JoinConfig
 from clickloop.errors import BadRecord
 from clickloop.events import END_MARKER, FORGET_MARKER, PAGES
-from clickloop.records import Flow, History, Reject, Tick, encode
+from clickloop.records import Flow, Reject, Tick, encode
 from stream.arrivals import Arrival
 from stream.clock import Clock, ClockState
 from stream.history import Histories
@@ -22,8 +22,6 @@ _PROGRESS = b"progress"
 _MOST_PAGES = 40_000  # in one transaction, from one partition
 _REJECTED_BYTES = 4 * 2**20  # of one record: more would not fit in a message
 _SWEPT_USERS = 50  # in each checkpoint, and two more for each newcomer
-
-_decode_history = msgspec.msgpack.Decoder(History).decode
 
 
 class Table(Protocol):
@@ -71,11 +69,8 @@ class Partition:
         self.progress = progress
         self._histories = histories
 
-        def load(user_id: str) -> History | None:
-            stored = histories.get(user_id.encode())
-            return _decode_history(stored) if stored else None
-
-        self.join = join = Join(config, Histories(config, load))
+        users_of = Histories(config, lambda user_id: histories.get(user_id.encode()))
+        self.join = join = Join(config, users_of)
         join.time, join.closed, join.arrivals = progress.time, progress.closed, progress.arrivals
         self._journal = Journal(join, changelog.get, progress.segments)
         self._journal.restore(changelog.items())
@@ -137,10 +132,7 @@ class Partition:
         out.counts["rejects"] = len(join.rejects)
         if join.closed != progress.closed:
             self._expire_users()
-        out.histories = [
-            (user_id.encode(), encode(h) if h.clicked or h.unclicked else None)
-            for user_id, h in join.histories.changed.items()
-        ]
+        out.histories = [(user.encode(), h or None) for user, h in join.histories.changed.items()]
         out.changelog = list(self._journal.checkpoint())
         join.rejects, join.counts, join.histories.changed = [], Counter(), {}
         if len(join.histories.users) > self._cached_users:
@@ -162,7 +154,7 @@ class Partition:
             if count >= _SWEPT_USERS + 2 * histories.newcomers:
                 progress.swept = key
                 break
-            idle = histories.is_idle(_decode_history(value), self.join.closed)
+            idle = histories.is_idle(value, self.join.closed)
             if idle and (user_id := key.decode()) not in histories.changed:
                 histories.forget(user_id)
         histories.newcomers = 0
@@ -170,16 +162,16 @@ class Partition:
     def _emit_pages(self, out: Checkpoint) -> None:
         sequence, blind, examples = self.progress.sequence, self.clock.state.blind, 0
         for arrival in self.join.finished:
-            auction = self._journal.auction(arrival)
-            page = auction.page
-            page.sequence = sequence = sequence + 1
-            examples += len(page.labels)
-            if blind and not self.clock.labelled(page.time):
-                page.labelled = False
+            body, past = self._journal.bulk(arrival)
+            sequence += 1
+            examples += len(arrival.labels)
+            labelled = not blind or self.clock.labelled(arrival.time)
+            if not labelled:
                 out.counts["unlabelled"] += 1
-            key = (page.user_id or page.request_id).encode()
-            out.examples.append((key, encode(page)))
-            out.auctions.append((key, encode(auction)))
+            page = body.page(past, arrival.labels, labelled, sequence)
+            key = (arrival.user_id or arrival.request_id).encode()
+            out.examples.append((key, page))
+            out.auctions.append((key, body.auction(page)))
         out.counts.update(pages=len(self.join.finished), examples=examples)
         self.progress.sequence = sequence
         self.join.finished.clear()

@@ -30,6 +30,7 @@ class Writer:
                 "transaction.timeout.ms": 30_000,
                 "queue.buffering.max.messages": 0,
                 "queue.buffering.max.kbytes": 2**31 - 1,
+                "delivery.report.only.error": True,
                 "retry.backoff.ms": 10,
                 "metadata.recovery.strategy": "none",  # it drops brokers: see `_add_offsets`
             }
@@ -39,27 +40,24 @@ class Writer:
     def commit(
         self, checkpoints: Mapping[int, Checkpoint], positions: list[TopicPartition], member: Any
     ) -> dict[tuple[str, int], int]:
-        """Returns the next offset of each partition that was written to."""
+        """Returns where each partition that was written to ends."""
         producer, stamp = self._producer, time.time_ns() // 10**6
-        produce, delivered = producer.produce, {}
-
-        def note(error: object, message: Any) -> None:
-            if error is None:
-                delivered[message.topic(), message.partition()] = message.offset() + 1
-
+        produce, written = producer.produce, []
         producer.begin_transaction()
         for number, checkpoint in checkpoints.items():
             for stream in OUTPUTS:
                 topic, writes = self._kafka.topic(stream), getattr(checkpoint, stream)
+                written += [(topic, number)] * bool(writes)
                 # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
-                for key, value in writes[:-1]:
+                for key, value in writes:
                     produce(topic, value, key, number, None, None, stamp)
-                for key, value in writes[-1:]:
-                    produce(topic, value, key, number, on_delivery=note, timestamp=stamp)
         producer.flush(TIMEOUT)
+        if len(producer):
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers took no records"))
+        ends = self._kafka.ends(written)  # while the transaction is open, no next owner can write
         self._add_offsets(positions, member)
         producer.commit_transaction(TIMEOUT)
-        return delivered
+        return ends
 
     def _add_offsets(self, positions: list[TopicPartition], member: Any) -> None:
         """On a thread that can be left behind: once librdkafka has dropped the broker that was the

@@ -64,6 +64,7 @@ class Worker:
         self._messages: list[Message] = []
         self._clients: tuple[Consumer, Writer] | None = None
         self._generation: Any = None
+        self.behind = False  # whether the last poll found more than a batch
         self._store_failures = 0
         self._recounted = time.monotonic()
 
@@ -76,6 +77,7 @@ class Worker:
             while message is not None:
                 messages.append(message)
                 message = poll(0) if len(messages) < _BATCH else None
+        self.behind = len(messages) >= _BATCH
         return Batch(self._assignment, messages)
 
     def process(self, batch: Batch) -> None:

@@ -25,6 +25,7 @@ from stream.follower import Follower
 from stream.worker import Batch, Worker
 
 _COMMIT_INTERVAL = 0.5  # seconds
+_BACKLOG_COMMIT_INTERVAL = 1.5  # a user who comes back within it is written only once
 
 T = TypeVar("T")
 
@@ -113,7 +114,7 @@ class _Pump(mode.Service):
     async def _commit(self) -> None:
         while not self.should_stop:
             await self.call(self.worker.commit)
-            await self.sleep(_COMMIT_INTERVAL)
+            await self.sleep(_BACKLOG_COMMIT_INTERVAL if self.worker.behind else _COMMIT_INTERVAL)
 
     async def on_stop(self) -> None:
         await self.call(self.worker.commit)

@@ -1,4 +1,4 @@
-"""`make soak`: a long random mix of faults. SOAK_SECONDS and SOAK_SEED set its length and its luck."""
+"""`make soak`: a long random mix of faults, set by SOAK_SECONDS and SOAK_SEED."""
 
 import os
 import random
@@ -70,4 +70,6 @@ def test_the_join_under_a_random_mix_of_faults(tmp_path):
             print(fault.__name__, place := draw.randrange(3), flush=True)
             fault(place)
         scenario.check(seconds=300)
-        print(f"{len(scenario.pages):,} pages and {len(scenario.clicks):,} clicks, each joined once")
+        print(
+            f"{len(scenario.pages):,} pages and {len(scenario.clicks):,} clicks, each joined once"
+        )
