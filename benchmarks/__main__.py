@@ -5,7 +5,7 @@ import sys
 
 from clickloop.errors import ClickloopError
 
-NAMES = ("gpu", "join")
+NAMES = ("gpu", "join", "replay")
 
 parser = argparse.ArgumentParser("python -m benchmarks", description="See docs/performance.md.")
 parser.add_argument("name", choices=NAMES)

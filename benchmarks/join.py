@@ -89,10 +89,18 @@ class Rig:
         cpu, wall = (
             after - before for before, after in zip(samples[pages], samples[0], strict=True)
         )
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
-        figures = {"per_cpu_second": pages / cpu, "per_second": pages / wall, "peak_mb": peak / 1e6}
+        figures = {
+            "per_cpu_second": pages / cpu,
+            "per_second": pages / wall,
+            "peak_mb": _peak(child),
+        }
         return {name: round(value) for name, value in figures.items()}
+
+
+def _peak(child: Child) -> int:
+    """The most memory that it has had resident, in MB."""
+    status = Path(f"/proc/{child.process.pid}/status").read_text()
+    return round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
 
 
 def run(arguments: Namespace) -> dict[str, Any]:
@@ -174,6 +182,7 @@ def _large_state(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[s
         worker = rig.worker()
         ready = rig.wait(worker, lambda worker=worker: rig.metric(worker, "partitions"))
         figures[f"seconds_to_restore_from_{source}"] = ready
+        figures[f"peak_mb_restoring_from_{source}"] = _peak(worker)
     yield "large_state", figures
 
 

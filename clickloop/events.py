@@ -1,5 +1,6 @@
 """Impressions and clicks as ad servers send them, and the checks that they must pass."""
 
+import reprlib
 import time
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Generic, TypeVar
@@ -117,7 +118,7 @@ def _milliseconds(value: object) -> int:
         pass
     if isinstance(value, datetime):
         return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // _MILLISECOND
-    raise BadRecord(f"time {value!r:.60} is neither epoch milliseconds nor ISO 8601")
+    raise BadRecord(f"time {reprlib.repr(value)} is neither epoch milliseconds nor ISO 8601")
 
 
 def user_text(user_id: UserId) -> str:

@@ -7,6 +7,7 @@ ads can be joined end to end and split again. Stored state and versions depend o
 
 import math
 import re
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -128,7 +129,9 @@ class _FieldIds(dict[Any, bytes]):
         )
 
     def wrong(self, value: Any) -> BadRecord:
-        return BadRecord(f"feature {self.field} is {value!r:.60}, which is not a {self.kind}")
+        return BadRecord(
+            f"feature {self.field} is {reprlib.repr(value)}, which is not a {self.kind}"
+        )
 
 
 class Hasher:

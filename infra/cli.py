@@ -11,6 +11,11 @@ from typing import NoReturn
 from clickloop.errors import ClickloopError
 
 
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "warning: " * (record.levelno >= logging.WARNING) + super().format(record)
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
@@ -52,7 +57,8 @@ def build_parser() -> argparse.ArgumentParser:
     command("run", "loop", "run every service; with files, feed them, report and exit", "*", True)
     sub = command("broker", "loop", "run local Kafka alone")
     sub.add_argument("--port", type=_port, help="default: 19092")
-    command("feed", "logs", "send files to Kafka in time order", "+", True)
+    sub = command("feed", "logs", "send files to Kafka in time order", "+", True)
+    sub.add_argument("--require-clicks", action="store_true", help="refuse logs that have none")
     command("join", "logs", "print the examples that files make, with no broker", "+")
     sub = command("train", "train", "train from Kafka or, with no broker, from files", "*", True)
     sub.add_argument("--predictions", metavar="F.csv", help="write scores made before learning")
@@ -83,7 +89,8 @@ def main() -> NoReturn:
     if getattr(arguments, "clicks", None) and not arguments.files:
         parser.error("--clicks needs impression files too")
     log = logging.getLogger("clickloop")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(handler := logging.StreamHandler())
+    handler.setFormatter(_Formatter())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

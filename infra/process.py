@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -44,10 +45,14 @@ class Child:
     def running(self) -> bool:
         return self.process.poll() is None
 
+    def last_lines(self, count: int) -> list[str]:
+        with self.log.open(errors="replace") as lines:
+            return [line.rstrip() for line in deque(lines, count)]
+
     def failure(self) -> ClickloopError:
         code = self.process.wait()
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        tail = self.log.read_text(errors="replace").splitlines()[-8:]
+        tail = self.last_lines(8)
         return ClickloopError("\n  ".join([f"the {self.name} {how}. {self.log} ends:", *tail]))
 
     def stop(self, patience: float = 30.0) -> None:

@@ -55,7 +55,7 @@ class RejectTally:
 
 
 class RejectFile(RejectTally):
-    """For commands that have no broker: appends each reject to a file, and sums up at the end."""
+    """For commands that have no broker: writes each reject to a file, and sums up at the end."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -70,6 +70,7 @@ class RejectFile(RejectTally):
         self._file.write(msgspec.json.encode(reject.readable()) + b"\n")
 
     def __enter__(self) -> Self:
+        self._path.unlink(missing_ok=True)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -80,6 +80,15 @@ class Supervisor:
         self._end("trainer", "learning the rest", signal.SIGUSR1)
         self._end("replay", "judging the rest", signal.SIGUSR1)
 
+    def warnings(self) -> list[str]:
+        """The last few that the trainer and replay have logged."""
+        return [
+            f"{name}: {line.removeprefix('warning: ')}"
+            for name in ("trainer", "replay")
+            for line in self._watched[name].last_lines(200)
+            if line.startswith("warning: ")
+        ][-5:]
+
     def _worker_success(self) -> float:
         worker = self._scrapes["worker"]
         return worker.total("join_last_success_timestamp_seconds") if worker else 0

@@ -45,7 +45,8 @@ class ReplayConsumer:
             metrics.WAITING.set(len(waiting))
             if waiting:
                 enough = settings.least_requests if draining else settings.requests
-                self._judge(next_to_judge(waiting, enough), waiting)
+                kept = waiting[-max(1, self._config.train.keep - 1) :]  # safe from the next pruning
+                self._judge(next_to_judge(kept, enough), waiting)
             elif draining:
                 return
             else:

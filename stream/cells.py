@@ -16,6 +16,9 @@ _FLAGS |= dict.fromkeys(("0", "false", "no", "n", "f", "0.0", "-1"), False)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
+_NAMED_OFFSET = re.compile(r"(?:UTC|GMT)([+-]\d[\d:]*)(?: \(.*\))?")  # dateutil would flip its sign
+_WHOLE = re.compile(r"(\d+)\.0")
+_ABSENT = frozenset(("NA", "N/A", "NaN", "nan", "None"))  # a category may mean one of these
 
 
 class Ambiguous(ClickloopError):
@@ -44,26 +47,41 @@ def parse_time(value: Any, time_format: str | None) -> int:
 
 
 def _spelled_date(text: str) -> datetime | None:
+    text = _NAMED_OFFSET.sub(r"\1", text)
     if len(text) > 60 or text.replace(".", "", 1).isdigit():
         return None
     try:
         # Under two defaults, a part that the text leaves out shows as a difference.
-        first, again = (parser.parse(text, default=datetime(n, n, n)) for n in (1, 2))
-        other = first if _YEAR_FIRST.match(text) else parser.parse(text, dayfirst=True)
+        first, again = (_read_date(text, default=datetime(n, n, n)) for n in (1, 2))
+        orders = () if _YEAR_FIRST.match(text) else ("dayfirst", "yearfirst")
+        others = [_read_date(text, **{order: True}) for order in orders]
     except (ValueError, OverflowError):
         return None
-    assert isinstance(first, datetime)
     if first != again:
         return None
-    if first != other:
+    if any(other != first for other in others):
         raise Ambiguous(
-            f"time {text!r} could have its day or its month first: "
+            f"time {text!r} could have its year, its day or its month first: "
             'set source.time_format, as in "%d/%m/%Y %H:%M:%S"'
         )
     return first
 
 
+def _read_date(text: str, **options: Any) -> datetime:
+    def zone(name: str | None, offset: int | None) -> int | None:
+        if name and offset is None:
+            raise Ambiguous(
+                f"time {text!r} names a zone that has several meanings: give its offset"
+            )
+        return offset
+
+    date: datetime = parser.parse(text, tzinfos=zone, **options)
+    return date
+
+
 def parse_number(value: Any, name: str) -> float | None:
+    if isinstance(value, str) and value in _ABSENT:
+        return None
     if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value):
         if _THOUSANDS.fullmatch(value):
             raise Ambiguous(
@@ -87,6 +105,15 @@ def parse_flag(value: Any, name: str) -> bool:
 
 def parse_id(value: Any) -> Any:
     """A column of integers with gaps is often saved as floats."""
+    if isinstance(value, str):
+        return value[:-2] if _WHOLE.fullmatch(value) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, float):
         return None if math.isnan(value) else str(int(value)) if value.is_integer() else value
-    return value if value is None or isinstance(value, str | list | dict | bool) else str(value)
+    return value if value is None or isinstance(value, list | dict | bool) else str(value)
+
+
+def parse_user(value: Any) -> Any:
+    """R's "NA" is not one user."""
+    return None if isinstance(value, str) and value in _ABSENT else parse_id(value)

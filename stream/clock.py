@@ -5,7 +5,9 @@ each believed only as far as the next one agrees, so one wrong clock moves nothi
 stays quiet stops holding time back, unless its silence looks like an outage.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import deque
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -28,6 +30,8 @@ class ClockState(msgspec.Struct):
     ends: list[int] = msgspec.field(default_factory=lambda: [0, 0])  # end-of-feed markers
     counts: list[float] = msgspec.field(default_factory=lambda: [0.0, 0.0])  # for the click rate
     silent_since: list[int] = msgspec.field(default_factory=lambda: [0, 0])  # wall time, or 0
+    closed: list[float] = msgspec.field(default_factory=lambda: [0.0, 0.0])  # pages, their clicks
+    gaps: list[tuple[int, int]] = []  # spans of over a window with no click, yet to be judged
     blind: list[tuple[int, int]] = []  # spans of event time whose clicks are lost
 
 
@@ -48,6 +52,7 @@ class Clock:
         self._seen = [0, 0]
         self._marks: deque[_Mark] = deque()
         self._anchor: _Mark | None = None
+        self._page_seen = 0  # wall time
 
     def time(self, now: int) -> int:
         return min(*self.state.times, now) - self._config.grace
@@ -75,13 +80,40 @@ class Clock:
         if kind == CLICKS and state.silent_since[CLICKS]:
             self._clicks_resumed(min(times))
         state.silent_since[kind] = 0
-        state.heard[kind] = max(state.heard[kind], *map(min, [state.last[kind], *times], times))
+        heard, window = state.heard[kind], self._config.window
+        for earlier, later in pairwise([state.last[kind], *times]):
+            agreed = earlier if earlier < later else later
+            if agreed > heard and earlier != later:  # a repeat cannot vouch for itself
+                if kind == CLICKS and heard and agreed - heard > window:
+                    state.gaps.append((heard, agreed))
+                heard = agreed
+        state.heard[kind] = heard
         state.times[kind] = max(state.times[kind], state.heard[kind])
         state.last[kind] = times[-1]
         state.counts[kind] += len(times)
         if state.counts[PAGES] > _RATE_MEMORY:
             state.counts = [count / 2 for count in state.counts]
         self._seen[kind] += len(times)
+
+    def judge_gaps(self) -> None:
+        """Before finished pages leave: gaps that chance cannot explain make them unlabelled.
+
+        This finds the outages that are over by the time that they are read.
+        """
+        state, join = self.state, self._join
+        finished = [page.time for page in join.finished]
+        due = [gap for gap in state.gaps if finished and gap[0] < finished[-1]]
+        times = sorted([*finished, *join.page_times_after(due[0][0])]) if due else []
+        counted = 0
+        for start, end in [*due, (2**62, 0)]:
+            before = join.finished[counted : (counted := bisect_right(finished, start))]
+            known = [page.labels for page in before if not state.blind or self.labelled(page.time)]
+            pages, clicks = state.closed[0] + len(known), state.closed[1] + b"".join(known).count(1)
+            state.closed = [pages, clicks] if pages < _RATE_MEMORY else [pages / 2, clicks / 2]
+            within = bisect_left(times, end) - bisect_right(times, start)
+            if clicks >= _SURPRISE and within * min(_TOP_RATE, clicks / pages) >= _SURPRISE:
+                state.blind.append((start, end))
+        del state.gaps[: len(due)]
 
     def saw_end(self, kind: int, time: int) -> None:
         state = self.state
@@ -105,6 +137,7 @@ class Clock:
         anchor = self._anchor
         if anchor is None or anchor.seen[PAGES] != mark.seen[PAGES] or not at_end[PAGES]:
             anchor = self._anchor = mark
+            self._page_seen = now
         if self.pages_quiet:
             self._run_on(now, anchor, clicks_quiet)
         behind = state.times[CLICKS] < before.page_time
@@ -121,6 +154,10 @@ class Clock:
             time = max(time, min(state.last))
         if join.buffered_pages and not join.open:  # believing it closes no other page
             time = max(time, min(entry[0] for entry in join.buffer if entry[1] == PAGES))
+        window = self._config.window
+        leap = state.times[PAGES] and state.times[PAGES] + window < time < now - window
+        if leap and now - self._page_seen < window:  # a backfill may go on from before it
+            time = state.times[PAGES]
         if time > state.times[PAGES]:  # it has run on while that record waited to be believed
             time += min(now - anchor.wall, self._config.quiet)
         waiting = join.open or join.buffer or join.waiting
@@ -130,8 +167,13 @@ class Clock:
             paced = time
         state.times[PAGES] = paced
 
+    def _latest(self, kind: int) -> int:
+        """The time of a topic's last record, unless that looks like a wrong clock."""
+        heard, last = self.state.heard[kind], self.state.last[kind]
+        return last if not heard or heard < last <= heard + self._config.window else heard
+
     def _pages_missing(self, now: int) -> bool:
-        since = max(self.state.heard[PAGES], self.state.last[PAGES])
+        since = self._latest(PAGES)
         orphans = sum(
             click.time > since for cs in self._join.waiting.values() for click in cs.values()
         )
@@ -139,7 +181,7 @@ class Clock:
 
     def _clicks_missing(self, now: int) -> bool:
         state = self.state
-        since = max(state.heard[CLICKS], state.last[CLICKS])
+        since = self._latest(CLICKS)
         missing = bool(state.silent_since[CLICKS]) or self._too_few_clicks(since, 2**62)
         held = self._hold(CLICKS, now, missing)
         if missing and not held and (since, 2**62) not in state.blind:
@@ -154,9 +196,12 @@ class Clock:
     def _clicks_resumed(self, time: int) -> None:
         """Delayed clicks take up where they stopped. If they skip a span, its clicks are lost."""
         state = self.state
-        since = max(state.heard[CLICKS], state.last[CLICKS])
+        since = self._latest(CLICKS)
         state.blind = [(start, min(end, time)) for start, end in state.blind]
-        if state.counts[CLICKS] >= _SURPRISE and self._too_few_clicks(since, time):
+        # With few clicks seen, the rate is a guess: only a long wait makes it an outage.
+        waited = self._marks[-1].wall - state.silent_since[CLICKS] if self._marks else 0
+        sure = state.counts[CLICKS] >= _SURPRISE or min(waited, time - since) > self._config.window
+        if sure and self._too_few_clicks(since, time):
             state.blind.append((since, time))
 
     def _too_few_clicks(self, start: int, end: int) -> bool:

@@ -10,6 +10,7 @@ from stream.arrivals import Body, ClickArrival, PageArrival
 
 _LAST_SLOT = 255  # slots below it share its position effect
 _IN_ORDER = bytes(min(place, _LAST_SLOT) for place in range(events.MAX_ADS))
+_UNCLICKED = [bytes(count) for count in range(events.MAX_ADS + 1)]  # shared by all open pages
 _MAX_PACKED_BYTES = 2**20
 
 
@@ -41,7 +42,7 @@ class Intake:
         context = self._hash_context(user_id, event.context or {})
         front = encode((time, request_id, user_id, self._fields, context, ad_ids, packed, slots))
         body = Body(front[1:], self._encoding, data)
-        labels = bytes(len(ads))
+        labels = _UNCLICKED[len(ads)]
         return PageArrival(time, request_id, user_id, ad_ids, each, labels, len(front), body)
 
     def click(self, data: bytes, origin: str) -> ClickArrival:

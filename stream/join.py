@@ -7,7 +7,7 @@ as long, in case it was stamped early. The caller says what time it is.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 
 from clickloop.config import JoinConfig
@@ -84,21 +84,21 @@ class Join:
                 self._give_up(click)
         return True
 
-    def forget(self, user_id: str) -> None:
-        """Drops a user's history, and the events that hold a copy of it or would bring it back."""
-        self.histories.forget(user_id)
-        kept = []
-        for arrival in list(self.pending()):
-            if arrival.user_id == user_id:
-                self._finish(arrival, "forgotten")
-            else:
-                kept.append(arrival)
-        self.restore(kept)
+    def forget(self, users: Mapping[str, int]) -> None:
+        """Drops users' histories, and each one's pending events up to a number of `arrivals`."""
+        for user_id in users:
+            self.histories.forget(user_id)
+        doomed = [a for a in self.pending() if a.number <= users.get(a.user_id, 0)]
+        for arrival in doomed:
+            self._finish(arrival, "forgotten")
+        if doomed:
+            self.restore([arrival for arrival in self.pending() if arrival.stage != DONE])
 
     def pending(self) -> Iterator[Arrival]:
         """Every event that the join is not done with."""
         yield from (entry[4] for entry in self.buffer)
-        yield from (entry[4] for entry in self._held if entry[4].stage == HELD)
+        yield from self.open.values()
+        yield from (click for clicks in self.waiting.values() for click in clicks.values())
 
     def page_times_after(self, time: int) -> Iterator[int]:
         """Of pending pages, at a cost that follows their number and not that of all open pages."""

@@ -6,6 +6,7 @@ leaves memory, and is read back from its segment when the page closes.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import msgspec
 
@@ -18,7 +19,8 @@ Write = tuple[bytes, bytes | None]
 
 _PREFIX = b"segment/"
 _SEGMENT_BYTES = 500_000
-_CACHED_SEGMENTS = 8
+
+_Bulk = tuple[dict[int, Body], dict[int, bytes]]
 
 
 class _Segment(msgspec.Struct, array_like=True, tag="segment/1"):
@@ -44,16 +46,23 @@ class Journal:
         self.segments = segments  # written so far
         self._saved = join.arrivals  # events numbered above it are in no segment
         self._latest: dict[int, int] = {}  # the latest event time in each segment
-        self._cache: dict[int, tuple[dict[int, Body], dict[int, bytes]]] = {}
+        self._cache: dict[int, _Bulk] = {}  # segments read since the last checkpoint
+        self._previous: dict[int, _Bulk] = {}  # and before it
 
     def restore(self, stored: Iterable[tuple[bytes, bytes]]) -> None:
         """Fills the join from stored keys and values, given in order of key."""
         pending: dict[int, Arrival] = {}
+        shared: dict[Any, Any] = {}  # one copy of each ad, as there was before
         for key, value in stored:
             if key.startswith(_PREFIX):
                 arrivals = _decode_arrivals(_decode_segment(value).arrivals)
                 self._latest[int(key.removeprefix(_PREFIX))] = max(a.time for a in arrivals)
-                pending.update((arrival.number, arrival) for arrival in arrivals)
+                for arrival in arrivals:
+                    pending[arrival.number] = arrival
+                    if isinstance(arrival, PageArrival):
+                        arrival.ad_ids = tuple(map(shared.setdefault, *[arrival.ad_ids] * 2))
+                        arrival.ads = tuple(map(shared.setdefault, *[arrival.ads] * 2))
+                        arrival.labels = shared.setdefault(arrival.labels, arrival.labels)
         closed = self._join.closed
         self._join.restore(a for a in pending.values() if a.stage != DONE and a.time >= closed)
 
@@ -61,9 +70,10 @@ class Journal:
         """The writes that save the join's events as they stand."""
         join = self._join
         closed, saved = join.closed, self._saved
+        self._previous = {s: bulk for s, bulk in self._cache.items() if self._latest[s] >= closed}
+        self._cache = {}
         for segment in [s for s, latest in self._latest.items() if latest < closed]:
             del self._latest[segment]
-            self._cache.pop(segment, None)
             yield _key(segment), None
         arrivals: list[Arrival] = []
         bodies: dict[int, Body] = {}
@@ -108,9 +118,10 @@ class Journal:
             past = (self._cache.get(past) or self._load(past))[1][page.number]
         return body, past
 
-    def _load(self, number: int) -> tuple[dict[int, Body], dict[int, bytes]]:
-        if len(self._cache) >= _CACHED_SEGMENTS:
-            del self._cache[next(iter(self._cache))]
-        segment = _decode_segment(self._read(_key(number)) or b"")
-        parts = self._cache[number] = _decode_bodies(segment.bodies), _decode_pasts(segment.pasts)
-        return parts
+    def _load(self, number: int) -> _Bulk:
+        bulk = self._previous.pop(number, None)
+        if bulk is None:
+            segment = _decode_segment(self._read(_key(number)) or b"")
+            bulk = _decode_bodies(segment.bodies), _decode_pasts(segment.pasts)
+        self._cache[number] = bulk
+        return bulk

@@ -43,6 +43,7 @@ class SortedLogs:
         self._source = Source(config.source, config.features)
         self._reject = reject
         self._digest = xxhash.xxh3_128()
+        self.fingerprints: list[str] = []  # of the events up to each file's end, wherever it lies
         self.rows = 0
         self.counts = [0, 0, 0]  # staged rows of each kind
         self.repeated_rows = 0
@@ -59,11 +60,6 @@ class SortedLogs:
             raise ClickloopError(f"cannot sort the logs ({error}): give TMPDIR more room") from None
 
     @property
-    def fingerprint(self) -> str:
-        """The same for the same events, wherever the files lie."""
-        return self._digest.hexdigest()
-
-    @property
     def pages(self) -> int:
         """How many rows hold a page or a part of one."""
         return self.counts[PAGES] + self.counts[_PART]
@@ -72,14 +68,16 @@ class SortedLogs:
         source, settings = self._source, self._config.source
         columns = (clicks and settings.clicks.columns) or settings.columns
         key = (source.click_columns if clicks else source.page_columns)["ad_id"]
-        rows = read_rows(path, settings, columns, source.wanted(), key)
-        checked = False
+        rows_before, rows = self.rows, read_rows(path, settings, columns, source.wanted(), key)
+        checked, unseen = False, {} if clicks else source.named_columns()
         for row in rows:
             self.rows += 1
             is_json = row.data is not None and row.data.startswith(b"{")
             if not (checked or row.fault or is_json):
                 source.check_columns(path, row.values, clicks)
-                checked = True
+                checked, unseen = True, {}
+            if unseen:  # JSON has no header, and a row may leave out what it lacks
+                unseen = {k: c for k, c in unseen.items() if not source.has(row.values, c)}
             try:
                 for time, kind, event, data in list(self._events(row, clicks, is_json)):
                     self.counts[kind] += 1
@@ -88,8 +86,13 @@ class SortedLogs:
                     yield time, kind, *ids, row.origin, data
             except BadRecord as error:
                 self._reject(Reject(str(error), row.origin, row.data or _encode(row.values)))
+            except RecursionError:
+                self._reject(Reject("it is nested too deeply", row.origin, row.data or b""))
             except Ambiguous as error:
                 raise ClickloopError(f"{row.origin}: {error}") from None
+        for key, column in unseen.items() if self.rows > rows_before else ():
+            raise ClickloopError(f"no row of {path} has {column!r}: check source.{key}")
+        self.fingerprints.append(self._digest.hexdigest())
 
     def _events(
         self, row: Row, clicks: bool, is_json: bool

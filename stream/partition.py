@@ -75,6 +75,7 @@ class Partition:
         self._journal = Journal(join, changelog.get, progress.segments)
         self._journal.restore(changelog.items())
         self.clock = Clock(config, join, progress.clock)
+        self._forgotten: dict[str, int] = {}
         self._ended = progress.flow == "ended"
 
     def add(
@@ -102,13 +103,16 @@ class Partition:
                     reject = Reject(str(error), f"{place}@{offset}", data[:_REJECTED_BYTES])
                     join.rejects.append(reject)
         self.clock.saw(kind, times)
+        if self._forgotten:
+            join.forget(self._forgotten)
+            self._forgotten = {}
 
     def _obey(self, kind: int, data: bytes) -> bool:
         """Acts on a marker. Returns false if the record is none."""
         if data.startswith(END_MARKER) and (time := data[len(END_MARKER) :][:16]).isdigit():
             self.clock.saw_end(kind, int(time))
         elif data.startswith(FORGET_MARKER) and (user_id := data[len(FORGET_MARKER) :]):
-            self.join.forget(user_id.decode(errors="replace"))
+            self._forgotten[user_id.decode(errors="replace")] = self.join.arrivals
         else:
             return False
         return True
@@ -160,6 +164,7 @@ class Partition:
         histories.newcomers = 0
 
     def _emit_pages(self, out: Checkpoint) -> None:
+        self.clock.judge_gaps()
         sequence, blind, examples = self.progress.sequence, self.clock.state.blind, 0
         for arrival in self.join.finished:
             body, past = self._journal.bulk(arrival)

@@ -49,7 +49,7 @@ class Placement:
         self._partitions = partitions
         self._recent: tuple[deque[tuple[bytes, int]], ...] = (deque(), deque())
         self._misses: tuple[Counter[str], ...] = (Counter(), Counter())
-        self._likely = zlib.crc32
+        self._named: list[deque[bool]] = [deque(maxlen=_SAMPLE) for _ in topics]  # with a user
 
     def watcher(self, partition: int) -> Callable[[Arrival], None]:
         """Looks at the events of one partition of one topic."""
@@ -63,6 +63,14 @@ class Placement:
             return
         recent.append(landed)
         misses.update(self._missed(*landed))
+        self._named[kind].append(bool(arrival.user_id))
+        pages, clicks = self._named
+        if min(len(pages), len(clicks)) >= _SAMPLE // 2 and all(pages) and not any(clicks):
+            raise ClickloopError(
+                f"pages in {self._topics[0]} have a user_id and clicks in {self._topics[1]} have "
+                "none, so clicks would miss their pages. Put the page's user_id on each click, "
+                "key it by that, and send to new topics"
+            )
         if len(recent) > _SAMPLE:
             misses.subtract(self._missed(*recent.popleft()))
         if all(sum(m[name] for m in self._misses) > _STRAYS for name in _PARTITIONERS):

@@ -16,7 +16,7 @@ from stream.journal import Write
 from stream.partition import Partition
 from stream.store import Store
 
-_CACHED_USERS = 200_000  # over all of a worker's partitions
+_CACHED_USERS = 150_000  # over all of a worker's partitions
 _BATCH_BYTES = 2**23
 _STORED: tuple[Stream, ...] = ("changelog", "histories")
 

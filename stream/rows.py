@@ -65,7 +65,11 @@ def _parquet(path: str, file: IO[bytes], wanted: set[str]) -> Iterator[Row]:
     table = pyarrow.parquet.ParquetFile(file)
     names = [name for name in table.schema_arrow.names if column_key(name) in wanted]
     batches = table.iter_batches(8192, columns=names, use_threads=False)
-    rows = (row for batch in batches for row in _in_microseconds(batch).to_pylist())
+    rows = (
+        row
+        for batch in batches
+        for row in _in_microseconds(batch).to_pylist(maps_as_pydicts="lossy")
+    )
     for number, values in enumerate(rows, 1):
         yield Row(f"{path} row {number}", values)
 
@@ -111,10 +115,13 @@ def _delimited(
     nulls, width, line = frozenset(source.null), len(names), skipped
     try:
         for cells in reader:
-            origin, line = f"{path} line {line + 1}", skipped + reader.line_num
+            first_line, line = line + 1, skipped + reader.line_num
+            origin = f"{path} line {first_line}"
             values = [cell.strip() for cell in cells]
             if not any(values) or values[:width] == names:
                 continue
+            if line > first_line and any(_holds_rows(cell, delimiter, width) for cell in cells):
+                raise ClickloopError(f"{origin}: a quotation mark takes in the rows below it")
             data = delimiter.join(cells).encode()
             if len(values) < width or any(values[width:]):
                 yield Row(origin, {}, data, f"it has {len(values)} cells for {width} columns")
@@ -124,6 +131,11 @@ def _delimited(
     except csv.Error as error:
         # After a stray quotation mark, where the rows begin and end is anyone's guess.
         raise ClickloopError(f"{path} line {line + 1}: {error}; check its quotes") from None
+
+
+def _holds_rows(cell: str, delimiter: str, width: int) -> bool:
+    """Two stray quotes in one column make a cell with a row's delimiters for each line break."""
+    return 0 < cell.count("\n") * (width - 1) == cell.count(delimiter)
 
 
 def _layout(

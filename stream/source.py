@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 from clickloop.config import FeatureKind, FeaturesConfig, SourceConfig
 from clickloop.errors import BadRecord, ClickloopError
-from stream.cells import parse_flag, parse_id, parse_number, parse_time
+from stream.cells import Ambiguous, parse_flag, parse_id, parse_number, parse_time, parse_user
 from stream.rows import column_key
 
 _NUMBERS = ("slot", "bid", "price", "floor", "pctr", "shadow_pctr", "budget", "propensity")
 _TIMELESS = 10**12  # the rows of a log with no times are a millisecond apart from here
 _DEFAULTS = SourceConfig()
+_CLICK_KEYS = frozenset(("request_id", "user_id", "time", "ad_id"))
+_PAGE_KEYS = _CLICK_KEYS - {"ad_id"} | {"context", "ads", "candidates", "model"}
+_AD_KEYS = frozenset(("ad_id", "features", "campaign", *_NUMBERS))
 
 Values = dict[str, Any]
 
@@ -85,6 +88,8 @@ class Source:
             for side in ("context", "ad")
         )
         self._unchanged = source == _DEFAULTS
+        self._wanted = self.wanted()
+        self._labels_are_flags: bool | None = None
 
     def wanted(self) -> set[str]:
         """The `column_key` of every top-level column that may be read."""
@@ -117,12 +122,34 @@ class Source:
         """Whether a row of JSON is an event already."""
         if not self._unchanged or "request_id" not in values or "time" not in values:
             return False
-        if clicks or "ad_id" in values:
-            return clicks and "ad_id" in values
+        if clicks:
+            return "ad_id" in values and not self._maps_any(values, _CLICK_KEYS)
         ads = values.get("ads") or []
-        return isinstance(ads, list) and not any(
-            isinstance(a, dict) and "clicked" in a for a in ads
+        return not self._maps_any(values, _PAGE_KEYS) and not (
+            isinstance(ads, list)
+            and any(isinstance(ad, dict) and self._maps_any(ad, _AD_KEYS) for ad in ads)
         )
+
+    def _maps_any(self, values: Values, own: frozenset[str]) -> bool:
+        """Whether a key other than the event's own would be read, as a label or a feature is."""
+        return not own.issuperset(values) and any(
+            _keys[key] in self._wanted for key in values.keys() - own
+        )
+
+    def named_columns(self) -> dict[str, str]:
+        """The pages' columns that the user has named, by their settings."""
+        source = self._source
+        named = {k: c for k, c in self.page_columns.items() if c and c != getattr(_DEFAULTS, k)}
+        for side in ("context", "ad"):
+            named |= {f"{side}.{name}": column for name, column in getattr(source, side).items()}
+        return named
+
+    def has(self, values: Values, column: str) -> bool:
+        """Whether a row of JSON, or one of its ads, has a value in that column."""
+        row = _by_key(values)
+        ads = self._page["ads"](row)
+        maps = [_by_key(ad) for ad in ads if isinstance(ad, dict)] if isinstance(ads, list) else []
+        return any(_finder(column)(each) is not None for each in (row, *maps))
 
     def page(self, row: Values, number: int) -> MappedPage:
         """`number` counts the rows, and stands in for an id or a time that the log lacks."""
@@ -131,14 +158,14 @@ class Source:
             "request_id": parse_id(find["request_id"](row))
             if source.request_id
             else f"row-{number}",
-            "user_id": parse_id(find["user_id"](row)),
+            "user_id": parse_user(find["user_id"](row)),
             "time": self._time(find["time"](row)) if source.time else _TIMELESS + number,
             "context": self._features(self._context, row, row.get("context")),
         }
         if row.get("model") is not None:
             event["model"] = row["model"]
         ad_id, listed = find["ad_id"](row), find["ads"](row)
-        if listed is not None or (isinstance(row.get(_keys[source.ads], 0), type(None))):
+        if listed is not None or (ad_id is None and _keys[source.ads] in row):
             ads = self._maps(listed, source.ads)
         elif isinstance(ad_id, list):
             ads = self._side_by_side(row, ad_id)
@@ -161,10 +188,9 @@ class Source:
 
     def click(self, row: Values) -> Values:
         row = _by_key(row)
-        event = {
-            name: parse_id(self._click[name](row)) for name in ("request_id", "user_id", "ad_id")
-        }
-        return event | {"time": self._time(self._click["time"](row))}
+        event = {name: parse_id(self._click[name](row)) for name in ("request_id", "ad_id")}
+        user_id = parse_user(self._click["user_id"](row))
+        return event | {"user_id": user_id, "time": self._time(self._click["time"](row))}
 
     def _time(self, value: Any) -> int:
         return parse_time(value, self._source.time_format)
@@ -193,14 +219,19 @@ class Source:
                 ad[key] = value
         return ads
 
-    @staticmethod
-    def _are_flags(label: list[Any], ads: list[Values]) -> bool:
+    def _are_flags(self, label: list[Any], ads: list[Values]) -> bool:
         """A list of labels holds either the clicked ids, or a 0 or 1 for every ad."""
-        if len(label) != len(ads) or not all(item in (0, 1) for item in label):
-            return False
-        return len(set(label)) < len(label) or not {str(i) for i in label} <= {
-            a["ad_id"] for a in ads
-        }
+        items = [str(parse_id(item)).lower() for item in label]
+        flags = len(items) == len(ads) and set(items) <= {"0", "1", "false", "true"}
+        ids = len(set(items)) == len(items) and set(items) <= {ad["ad_id"] for ad in ads}
+        if not (flags and ids):
+            self._labels_are_flags = flags
+        elif items and self._labels_are_flags is None:
+            raise Ambiguous(
+                f"{self._source.clicked} {label} could list ids or hold a flag for each ad: "
+                "write flags as true and false"
+            )
+        return flags and bool(self._labels_are_flags)
 
     def _map_ad(self, values: Values) -> Values:
         ad: Values = {"ad_id": parse_id(self._page["ad_id"](values))}

@@ -18,7 +18,7 @@ from clickloop.kafka import TOMBSTONE_RETENTION
 from stream.journal import Write
 
 _BOOKMARK = b"\xff"  # no UTF-8 key starts with this byte
-_block_cache = rocksdict.Cache(64 * 2**20)
+_block_cache = rocksdict.Cache(32 * 2**20)
 _log = logging.getLogger("clickloop")
 
 
@@ -59,7 +59,7 @@ class Store:
     def _open(self) -> None:
         options = rocksdict.Options(raw_mode=True)
         options.create_if_missing(True)
-        options.set_write_buffer_size(16 * 2**20)
+        options.set_write_buffer_size(8 * 2**20)
         options.set_keep_log_file_num(2)
         options.set_compression_type(rocksdict.DBCompressionType.none())
         table = rocksdict.BlockBasedOptions()

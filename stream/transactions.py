@@ -51,6 +51,7 @@ class Writer:
                 # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
                 for key, value in writes:
                     produce(topic, value, key, number, None, None, stamp)
+            checkpoint.examples, checkpoint.auctions = [], []  # the client has its own copies
         producer.flush(TIMEOUT)
         if len(producer):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers took no records"))

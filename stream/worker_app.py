@@ -25,7 +25,7 @@ from stream.follower import Follower
 from stream.worker import Batch, Worker
 
 _COMMIT_INTERVAL = 0.5  # seconds
-_BACKLOG_COMMIT_INTERVAL = 1.5  # a user who comes back within it is written only once
+_BACKLOG_COMMIT_INTERVAL = 1.0  # a user who comes back within it is written only once
 
 T = TypeVar("T")
 

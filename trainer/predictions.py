@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Sequence
-from typing import TextIO
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,22 @@ def _as_text(value: str) -> str:
 
 
 class Predictions:
-    def __init__(self, file: TextIO, models: Sequence[str]) -> None:
-        self._writer = csv.writer(file, lineterminator="\n")
-        self._writer.writerow(["request_id", "ad_id", "clicked", *models])
+    """An earlier run's file is left alone until there is a score to replace it with."""
+
+    def __init__(self, path: Path, models: Sequence[str]) -> None:
+        self._file = path.open("a", encoding="utf-8")
+        self._writer = csv.writer(self._file, lineterminator="\n")
+        self._header = ["request_id", "ad_id", "clicked", *models]
+
+    def close(self) -> None:
+        self._file.close()
 
     def __call__(self, pages: Sequence[Page], logits: NDArray[np.float32]) -> None:
+        if self._header:
+            if self._file.seekable() and self._file.tell():
+                self._file.truncate(0)
+            self._writer.writerow(self._header)
+            self._header = []
         probabilities = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
         self._writer.writerows(
             zip(

@@ -52,6 +52,7 @@ class Training:
         self.newest = self._resume()
         self.position = _copy(self.newest.position) if self.newest else Position()
         self.examples = self.newest.examples if self.newest else 0
+        self.clickless = 0  # examples before the first click, which alone make no version
         self.skipped = 0  # examples that earlier sources had covered
         self._pages: list[Page] = []
         self._size = 0
@@ -61,11 +62,15 @@ class Training:
         self._curve: list[Point] = []
         self._published = time.monotonic()
 
-    def read_from(self, source: str, timed: bool = True) -> None:
+    def read_from(self, source: str) -> None:
         """Says where pages will come from. In a new source, what is not newer has been learned."""
         if source != self.position.source:
-            last = self.position.last if timed else (0, "")
-            self.position = Position(source, {}, last, last)
+            self.position = Position(source, {}, self.position.last, self.position.last)
+
+    def read_timeless(self, sources: Sequence[str]) -> None:
+        """For logs with no times. Each source is the one before it, with another file added."""
+        cursors = self.position.cursors if self.position.source in sources else {}
+        self.position = Position(sources[-1], cursors)
 
     def add(self, page: Page, partition: int, cursor: Cursor) -> None:
         """Takes the next page, which `cursor` marks the place of."""
@@ -96,6 +101,10 @@ class Training:
         if not self._unpublished:
             return
         self._plot()
+        if not self.newest and not any(a.clicks for p in self._curve for a in p.accuracy.values()):
+            self.clickless = self.examples
+            _log.warning("none of %s examples was clicked: no version yet", f"{self.examples:,}")
+            return
         manifest = Manifest(
             format=1,
             version=max(self._registry.versions(), default=0) + 1,
@@ -122,7 +131,7 @@ class Training:
 
     @property
     def _unpublished(self) -> int:
-        return self.examples - (self.newest.examples if self.newest else 0)
+        return self.examples - (self.newest.examples if self.newest else self.clickless)
 
     @property
     def _gap(self) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
+from clickloop.events import CLICKS
 from clickloop.records import Reject
 from infra.output import print_json, print_json_lines
 from infra.rejects import RejectFile, RejectTally
@@ -23,6 +24,14 @@ def read_logs(config: Config, arguments: Namespace, reject: Callable[[Reject], N
         raise ClickloopError(f"no usable page is in {', '.join(arguments.files)}")
     _log.info("read %s rows", f"{logs.rows:,}")
     return logs
+
+
+def require_clicks(logs: SortedLogs) -> None:
+    if not logs.counts[CLICKS]:
+        raise ClickloopError(
+            "the logs hold no click to learn from: add --clicks FILE, "
+            "or name the label's column in source.clicked"
+        )
 
 
 def reject_file(config: Config) -> RejectFile:
@@ -53,11 +62,16 @@ def feed(arguments: Namespace) -> None:
     rejects = RejectTally()
     with Feed(config, rejects) as sender:
         try:
-            sender.send(read_logs(config, arguments, sender.reject))
+            logs = read_logs(config, arguments, sender.reject)
+            if arguments.require_clicks:
+                require_clicks(logs)
+            sender.send(logs)
         finally:
             if rejects.count:
                 _log.warning("%s", rejects.describe("Kafka (see `clickloop rejects`)"))
     pages, clicks = sender.sent
+    if pages and not clicks:
+        _log.warning("no click was sent, so these pages will all count as not clicked")
     if not pages:
         raise ClickloopError("every page was rejected")
     _log.info("sent %s pages and %s clicks", f"{pages:,}", f"{clicks:,}")

@@ -52,7 +52,9 @@ def broker(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     clicks = [f"--clicks={path}" for path in arguments.clicks]
-    feed = ["feed", *clicks, "--", *arguments.files] if arguments.files else None
+    feed = (
+        ["feed", "--require-clicks", *clicks, "--", *arguments.files] if arguments.files else None
+    )
     _loop(os.environ, feed, arguments.json)
 
 
@@ -114,6 +116,8 @@ def _loop(
     summary = Summary.of(registry, before, rejects.count)
     report = (config.home / "report.html").absolute()
     write_report(Summary.of(registry), report)
+    for warning in supervisor.warnings():
+        _log.warning("%s", warning)
     if rejects.count:
         _log.warning("%s", rejects.describe("Kafka (see `clickloop rejects`)"))
     if as_json:

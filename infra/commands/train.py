@@ -7,11 +7,10 @@ from pathlib import Path
 
 from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
-from clickloop.events import CLICKS
 from clickloop.kafka import Kafka
 from clickloop.metrics import serve_metrics
 from clickloop.signals import Signals
-from infra.commands.logs import log_join, read_logs, reject_file
+from infra.commands.logs import log_join, read_logs, reject_file, require_clicks
 from infra.output import print_json, show
 from infra.summary import Summary
 from stream.file_join import FileJoin
@@ -26,14 +25,11 @@ def train(arguments: Namespace) -> None:
     registry = Registry(config)
     with sole(config, "trainer"), contextlib.ExitStack() as stack:
         before = max(registry.versions(), default=0)
-        rejects = stack.enter_context(reject_file(config))
+        rejects = reject_file(config)
         if arguments.files:
+            stack.enter_context(rejects)
             logs = read_logs(config, arguments, rejects)
-            if not logs.counts[CLICKS]:
-                raise ClickloopError(
-                    "the logs hold no click to learn from: add --clicks FILE, "
-                    "or name the label's column in source.clicked"
-                )
+            require_clicks(logs)
         signals = Signals(arguments.drain)
 
         from trainer import sources  # only now, so that a mistake above is reported at once
@@ -44,13 +40,19 @@ def train(arguments: Namespace) -> None:
         _log.info("training %s on %s", " and ".join(config.train.models), training.device)
         if arguments.predictions:
             _refuse_to_overwrite_logs(arguments)
-            file = stack.enter_context(Path(arguments.predictions).open("w", encoding="utf-8"))
-            training.on_scores = Predictions(file, config.train.models)
+            predictions = Predictions(Path(arguments.predictions), config.train.models)
+            training.on_scores = stack.enter_context(contextlib.closing(predictions))
         if arguments.files:
             joiner = FileJoin(config, rejects)
-            training.read_from(f"files {logs.fingerprint}", timed=bool(config.source.time))
+            names = [f"files {fingerprint}" for fingerprint in logs.fingerprints]
+            if config.source.time:
+                training.read_from(names[-1])
+            else:
+                training.read_timeless(names)
             sources.train_on_pages(training, (a.page for a in joiner.run(logs)), signals)
             log_join(logs, joiner)
+            if not training.newest and not signals.stop:
+                raise ClickloopError("no click matched a page, so no version was made")
         else:
             serve_metrics(config, "trainer")
             sources.train_on_topic(training, Kafka(config), registry, signals)

@@ -59,6 +59,10 @@ VARIANTS = {
     "other zone": CLEAN.replace("T22", "T23").replace("Z", "+01:00"),
     "day first": CLEAN.replace("2023-11-14T", "14/11/2023 ").replace("Z", ""),
     "month's name": CLEAN.replace("2023-11-14T", "14 Nov 2023 ").replace("Z", ""),
+    "browser's zone": CLEAN.replace("2023-11-14T22", "Wed Nov 15 2023 00").replace(
+        "Z", " GMT+0200 (EET)"
+    ),
+    "ids as floats": CLEAN.replace("\n8,", "\n8.0,"),
     "words for labels": CLEAN.replace(",0,", ",FALSE,").replace(",1,", ",TRUE,"),
 }
 
@@ -114,6 +118,9 @@ def test_bad_rows_are_rejected_with_their_lines_and_the_rest_are_used(read):
     ("name", "content", "message"),
     [
         ("log.csv", CLEAN.replace("2023-11-14T", "03/11/2023 "), "line 2: .*day or its month"),
+        ("log.csv", CLEAN.replace("2023-11-14T", "23/11/14 "), "line 2: .*its year"),
+        ("log.csv", CLEAN.replace("Z", " CST"), "line 2: .*zone"),
+        ("log.csv", CLEAN.replace("red", '"red').replace("blå", 'blå"'), "line 2: a quotation"),
         ("log.csv", CLEAN.replace("time", "when"), "no column 'time': set source.time"),
         ("log.csv", CLEAN.replace("colour", "color"), "no column 'colour'"),
         ("log.csv", "".join(ROWS), "source.columns"),
@@ -136,3 +143,33 @@ def test_the_join_command_gives_the_references_examples_and_keeps_its_rejects(fo
     examples = folder.lines("join", files[0], "--clicks", files[1])
     assert examples == reference_join(pages, clicks, 10 * MINUTE)
     assert "no such page" in (folder.config.home / "rejects.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    "ads",
+    [
+        {"ads": [{"ad_id": "a", "colour": "red"}, {"ad_id": "b"}], "clicked": ["b"]},
+        {"ads": [{"Ad ID": "a", "features": {"colour": "red"}}, {"Ad ID": "b", "Clicked": True}]},
+        {"ad_id": ["a", "b"], "colour": ["red", None], "clicked": ["0", "1"], "ads": None},
+    ],
+)
+def test_json_that_is_nearly_an_event_loses_nothing(read, ads):
+    ids = {"request_id": "1", "time": 1_700_000_000_000}
+    plain = [{"ad_id": "a", "features": {"colour": "red"}}, {"ad_id": "b", "clicked": 1}]
+    expected = read("plain.jsonl", [ids | {"user_id": "u", "ads": plain}])
+    assert read("log.jsonl", [ids | {"User_ID": "u"} | ads]) == expected
+    assert expected[0][0].labels == b"\0\1"
+
+
+def test_a_named_key_that_no_row_of_json_has_is_refused(read, folder):
+    folder.set(source__user_id="uidd")
+    with pytest.raises(ClickloopError, match=r"'uidd': check source\.user_id"):
+        read("log.jsonl", [{"request_id": 1, "time": 1_700_000_000_000, "uid": 1, "ads": []}])
+
+
+def test_parquet_maps_and_binary_ids_and_rs_missing_user(read, folder):
+    row = {"request_id": [b"r1"], "time": [1_700_000_000_000], "ad_id": ["a"]}
+    kind = pyarrow.map_(pyarrow.string(), pyarrow.string())
+    table = pyarrow.table(row | {"features": pyarrow.array([[("colour", "red")]], kind)})
+    pyarrow.parquet.write_table(table, folder.path / "log.parquet")
+    assert read("log.parquet") == read("log.csv", HEADER + "r1,NA,1700000000000,a,0,red")

@@ -5,8 +5,10 @@ import random
 import msgpack
 import pytest
 
+from clickloop import ClickloopError
 from clickloop.config import FeaturesConfig
 from clickloop.events import CLICKS, FORGET_MARKER, PAGES
+from stream.placement import Placement
 from tests.support.bench import Bench
 from tests.support.traffic import T0, click, page
 
@@ -113,3 +115,24 @@ def test_idle_users_expire_as_new_ones_come():
         bench.commit()
     assert 1000 < len(bench.histories) < 2500
     assert bench.examples[-1]["clicked"] == ["a"] * 5
+
+
+def test_no_depth_of_nesting_stops_the_join():
+    bench, depths = Bench(features=FEATURES), range(2, 1200)
+    for event in (
+        GOOD | {"ads": [{"ad_id": "a", "features": {"tags": "HERE"}}]},
+        GOOD | {"time": "HERE"},
+    ):
+        whole = msgpack.packb(event)
+        bench.send(PAGES, *(whole.replace(b"\xa4HERE", b"\x91" * n + b"\0") for n in depths))
+    bench.commit()
+    assert len(bench.rejects) == 2 * len(depths)
+
+
+def test_clicks_with_no_user_for_pages_with_one_stop_the_worker():
+    bench, watch = Bench(), Placement(("pages", "clicks"), 1).watcher(0)
+    pages = [(n, msgpack.packb(page(n, f"u{n}", n, "a"))) for n in range(40)]
+    clicks = [(n, msgpack.packb(click(n, None, n, "a"))) for n in range(40)]
+    bench.partition.add(PAGES, "", pages, watch)
+    with pytest.raises(ClickloopError, match="user_id on each click"):
+        bench.partition.add(CLICKS, "", clicks, watch)

@@ -1,5 +1,7 @@
 """Event time under quiet topics, outages and wrong clocks."""
 
+import pytest
+
 from clickloop.events import CLICKS, PAGES
 from tests.support.bench import Bench
 from tests.support.reference import reference_join
@@ -117,3 +119,63 @@ def test_beyond_grace_open_windows_still_count_and_closed_ones_are_rejected():
     late = [example for example in bench.examples if "late" in example["request_id"]]
     assert [(e["ads"][0]["clicked"], e["clicked"] + e["unclicked"]) for e in late] == [(1, [])]
     assert ["after its window" in reject.reason for reject in bench.rejects] == [True]
+
+
+def assert_no_false_negative(bench, pages, clicks, unlabelled):
+    bench.wait(WINDOW + 20_000)
+    pairs = zip(bench.examples, reference_join(pages, clicks, WINDOW), strict=True)
+    assert all(got["ads"][0]["clicked"] in (None, true["ads"][0]["clicked"]) for got, true in pairs)
+    assert unlabelled <= bench.counts.get("unlabelled", 0) <= unlabelled + 620 * bool(unlabelled)
+
+
+def test_an_outage_that_is_read_as_a_backlog_leaves_its_pages_unlabelled():
+    bench, (pages, clicks) = Bench(), steady(3600)
+    bench.send(CLICKS, *clicks[:180], *clicks[540:])
+    for start in range(0, 3600, 100):
+        bench.send(PAGES, *pages[start : start + 100])
+        bench.commit()
+    assert_no_false_negative(bench, pages, clicks, 1800)
+
+
+def test_a_straggler_does_not_hide_an_outage():
+    bench, (pages, clicks) = Bench(now=T0), steady(3600)
+    live(bench, pages[:2700], clicks[:180])
+    bench.send(CLICKS, clicks[180])
+    live(bench, pages[2700:], clicks[540:])
+    assert_no_false_negative(bench, pages, clicks, 1790)
+
+
+def test_pages_from_before_clicks_were_first_sent_are_unlabelled():
+    bench, (pages, clicks) = Bench(now=T0), steady(3000)
+    live(bench, pages, clicks[480:])
+    assert_no_false_negative(bench, pages, clicks, 2400)
+
+
+def test_rare_clicks_are_no_outage():
+    bench, (pages, clicks) = Bench(), steady(40_000)
+    clicks = clicks[::150]
+    bench.send(CLICKS, *clicks)
+    bench.send(PAGES, *pages)
+    bench.end(pages[-1]["time"])
+    assert bench.examples == reference_join(pages, clicks, WINDOW)
+
+
+def test_a_wrong_clock_on_the_last_click_does_not_hide_an_outage():
+    bench, (pages, clicks) = Bench(now=T0 + 10**10), steady(3000)
+    live(bench, pages[:900], clicks[:180])
+    bench.send(CLICKS, click("stray", "u", 10**8, "a"))
+    live(bench, pages[900:], [])
+    bench.send(CLICKS, *clicks[180:])
+    assert_no_false_negative(bench, pages, clicks, 0)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_wrong_clock_before_a_pause_in_a_backfill_rejects_nothing(copies):
+    bench, (pages, _) = Bench(), steady(50)
+    bench.send(PAGES, pages[0])
+    bench.wait(WINDOW + 20_000)
+    bench.send(PAGES, *[page("wrong", "v", 10**8, "a")] * copies)
+    bench.wait(10_000)
+    bench.send(PAGES, *steady(50, start=700)[0])
+    bench.wait(3 * WINDOW)
+    assert (len(bench.examples), bench.rejects) == (52, [])

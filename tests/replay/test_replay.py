@@ -1,27 +1,21 @@
 """Replay's estimates against the market's known truth."""
 
-import tomllib
-
-import msgspec
 import numpy as np
 import pytest
 
-from clickloop.config import AuctionConfig, Config, FeaturesConfig
+from benchmarks.world import CONFIG, World
 from clickloop.events import PAGES
 from clickloop.features import Fields
-from serving.auction import LOST, run_auction
-from serving.ranking import probabilities
+from serving.auction import Placement, run_auction
+from serving.ranking import rank
 from simulator.auction_log import rebuild
 from simulator.gate import decide
-from simulator.market import SETTINGS, Market
+from simulator.market import Market
 from simulator.market_events import MarketEvents
 from simulator.replay import Incumbent, Replay
-from stream.file_join import FileJoin
-from stream.logs import Event
 from tests.support.traffic import T0
 
-AUCTION = AuctionConfig(reserve=0.02, mainline_reserve=0.04)
-CONFIG = Config(features=FeaturesConfig(**tomllib.loads(SETTINGS)["features"]))
+AUCTION = CONFIG.auction
 
 
 class Given:
@@ -37,31 +31,14 @@ class Given:
         return -0.35 * slots
 
 
-def logged(requests, change=lambda page: page):
-    market, traffic, events = Market(seed=5), [], []
-    source = MarketEvents(market, AUCTION, T0)
-    for _ in range(requests // 200):
-        traffic.append(market.traffic(200))
-        for kind, event in source.events(traffic[-1], market.serve(AUCTION, traffic[-1])):
-            data = msgspec.json.encode(change(event) if kind == PAGES else event)
-            events.append(Event(event["time"], kind, "", data))
-    auctions = FileJoin(CONFIG, pytest.fail).run(sorted(events))
-    return traffic, rebuild(auctions, Fields.of(CONFIG.features))
+def logged(requests, change=dict):
+    world = World.make(5, requests, change)
+    return world, rebuild(world.auctions, Fields.of(CONFIG.features))
 
 
 @pytest.fixture(scope="module")
 def world():
     return logged(20_000)
-
-
-def true_kpis(traffic, logits):
-    totals = np.zeros(4)
-    for part, own in zip(traffic, np.split(logits, len(traffic)), strict=True):
-        slots, prices, _ = run_auction(AUCTION, part.bids, lambda _, own=own: probabilities(own))
-        rates, shown = part.click_rates(slots), slots != LOST
-        totals += [1000 * rates @ prices, rates.sum(), shown.sum(), (shown & (slots < 3)).sum()]
-    rpm, cy, iy, mliy = totals / (200 * len(traffic))
-    return {"rpm": rpm, "cy": cy, "iy": iy, "mliy": mliy, "cpc": rpm / 1000 / cy}
 
 
 def test_rerunning_the_logged_scores_gives_the_logged_pages(world):
@@ -72,11 +49,14 @@ def test_rerunning_the_logged_scores_gives_the_logged_pages(world):
 
 @pytest.mark.parametrize(("noise", "verdict"), [(0.2, "promote"), (1.0, "reject")])
 def test_estimated_changes_are_near_the_true_ones(world, noise, verdict):
-    traffic, log = world
-    truth, random = np.concatenate([part.logits for part in traffic]), np.random.default_rng(1)
+    market, log = world
+    truth, random = (
+        np.concatenate([part.logits for part in market.traffic]),
+        np.random.default_rng(1),
+    )
     sides = [truth + random.normal(-(s**2) / 2, s, len(truth)) for s in (0.6, noise)]
     evidence = Replay(AUCTION, log).compare(*map(Given, sides))
-    before, after = (true_kpis(traffic, logits) for logits in sides)
+    before, after = (market.true_kpis(rank(AUCTION, log.requests, Given(s))) for s in sides)
     for kpi, delta in evidence.delta.items():
         if kpi != "log_loss":
             assert delta.value == pytest.approx(after[kpi] / before[kpi] - 1, abs=0.02), kpi
@@ -107,9 +87,8 @@ def test_auctions_that_cannot_be_rebuilt_withhold_the_verdict(candidates):
 
 
 def test_the_market_clicks_as_often_as_it_says_and_sends_late_and_repeated_events(world):
-    traffic, log = world
-    slots = np.split(log.slots, len(traffic))
-    expected = sum(part.click_rates(own).sum() for part, own in zip(traffic, slots, strict=True))
+    market, log = world
+    expected = 20_000 * market.true_kpis(Placement(log.slots, log.pctrs, log.pctrs))["cy"]
     assert log.labels.sum() == pytest.approx(expected, abs=3 * expected**0.5)
     sent = [s for s in MarketEvents(Market(), AUCTION, T0).stream(3000) if s.kind == PAGES]
     times = [s.event["time"] for s in sent]

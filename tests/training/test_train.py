@@ -5,6 +5,7 @@ import json
 
 from clickloop.reader import read_to_end
 from tests.support.site import until
+from tests.support.traffic import click, page
 from trainer.lock import sole
 from trainer.predictions import _as_text
 from trainer.registry import Pointer
@@ -24,7 +25,21 @@ def test_files_make_versions_and_predictions_and_are_learned_once(folder, market
     assert all(accuracy["auc"] > 0.65 for accuracy in result["accuracy"].values())
     kept = sorted(int(path.name) for path in (folder.config.home / "registry/versions").iterdir())
     assert kept == [1, 3, 4]
-    assert folder.json("train", *market_logs)["examples"] == 0
+    assert folder.json("train", *market_logs, "--predictions", "scores.csv")["examples"] == 0
+    assert len((folder.path / "scores.csv").read_text().splitlines()) == 32_001
+
+
+def test_with_no_times_a_file_added_to_the_list_is_all_that_is_learned(folder):
+    folder.set(source__time="", source__request_id="", train__models="memonet")
+    first, second = (folder.write(f"{n}.csv", "ad_id,clicked\n" + "a,0\nb,1\n" * n) for n in (5, 7))
+    assert [folder.json("train", *f)["examples"] for f in ([first], [first, second])] == [10, 14]
+
+
+def test_clicks_that_match_no_page_make_no_version(folder):
+    pages = folder.write("pages.jsonl", [page("1", "u", 0, "a")])
+    clicks = folder.write("clicks.jsonl", [click("01", "u", 1, "a")])
+    assert "no click matched" in folder.run("train", pages, "--clicks", clicks, code=1).stderr
+    assert folder.json("models")["models"] == []
 
 
 def test_a_run_killed_and_then_damaged_ends_as_an_unbroken_one(folder, market_logs):

@@ -1,0 +1,55 @@
+"""A synthetic market's log, kept beside the truth about it, to check replay's estimates against."""
+
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from clickloop.config import AuctionConfig, Config, FeaturesConfig
+from clickloop.events import PAGES
+from clickloop.records import Auction
+from clickloop.verdict import KPIS
+from serving.auction import LOST, Placement
+from simulator.market import SETTINGS, Market, Traffic
+from simulator.market_events import MarketEvents
+from stream.file_join import FileJoin
+from stream.logs import Event
+
+CONFIG = Config(
+    features=FeaturesConfig(**tomllib.loads(SETTINGS)["features"]),
+    auction=AuctionConfig(reserve=0.02, mainline_reserve=0.04),
+)
+STEP = 200  # requests in each `Traffic`
+
+
+@dataclass
+class World:
+    traffic: list[Traffic]
+    auctions: list[Auction]
+
+    @classmethod
+    def make(cls, seed: int, requests: int, change: Callable[[Any], Any] = dict) -> "World":
+        """`change` may alter each page before it is logged."""
+        market, traffic, events = Market(seed), [], []
+        source = MarketEvents(market, CONFIG.auction, 1_700_000_000_000)
+        for _ in range(requests // STEP):
+            traffic.append(part := market.traffic(STEP))
+            for kind, event in source.events(part, market.serve(CONFIG.auction, part)):
+                data = msgspec.json.encode(change(event) if kind == PAGES else event)
+                events.append(Event(event["time"], kind, "", data))
+        return cls(traffic, list(FileJoin(CONFIG, print).run(sorted(events))))
+
+    def between(self, start: int, end: int) -> "World":
+        return World(self.traffic[start // STEP : end // STEP], self.auctions[start:end])
+
+    def true_kpis(self, placement: Placement) -> dict[str, float]:
+        parts = zip(self.traffic, np.split(placement.slots, len(self.traffic)), strict=True)
+        rates = np.concatenate([part.click_rates(slots) for part, slots in parts])
+        shown = placement.slots != LOST
+        mainline = shown & (placement.slots < CONFIG.auction.mainline_slots)
+        revenue = rates @ placement.prices
+        totals = np.array([1000 * revenue, rates.sum(), shown.sum(), mainline.sum()])
+        return dict(zip(KPIS, [*totals / len(self.auctions), revenue / rates.sum()], strict=True))
