@@ -4,6 +4,7 @@ Bids are held fixed. Intervals come from resampling whole users and fitting the 
 each time, so they include its error.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from clickloop.config import AuctionConfig
 from clickloop.verdict import KPIS, Delta, Evidence
-from serving.auction import Floats, Ints, in_page_order
+from serving.auction import LOST, Floats, Ints, in_page_order
 from serving.ranking import Requests, Scorer, probabilities, rank
 from simulator.auction_log import AuctionLog
 from simulator.judge import JudgeFeatures, Scored
@@ -21,6 +22,8 @@ _RESAMPLES = 60
 _T_95 = 2.0  # Student's t for that many
 _HARDLY_SHOWN = 3  # times in the log
 _TINY = 1e-6
+_NEED_CLICKS = ("rpm", "cy", "cpc")
+_MOVED_BIAS, _UNSEEN_BIAS = 0.02, 0.2  # set on other markets than `benchmarks.replay` checks
 
 
 class Contender(Scorer, Protocol):
@@ -60,6 +63,7 @@ class Incumbent:
 class _Pages(NamedTuple):
     """One contender's pages: an entry for each ad on them."""
 
+    candidates: Ints
     users: Ints
     prices: Floats
     mainline: Floats
@@ -108,14 +112,28 @@ class Replay:
         values = measure(np.ones(users, np.int64))
         resampled = [_change(*measure(random.poisson(1, users))) for _ in range(_RESAMPLES)]
         margins = _T_95 * np.std(resampled, axis=0, ddof=1)
+        allowance = self._allowance(pages, Probit.fit(features, labels)) if pages else 0
         names = ("log_loss", *KPIS) if pages else ("log_loss",)
         for k, name in enumerate(names):
             change, margin = float(_change(*values)[k]), float(margins[k])
+            margin = math.hypot(margin, allowance * (name in _NEED_CLICKS))
             evidence.baseline[name], evidence.candidate[name] = values[:, k].tolist()
             evidence.delta[name] = Delta(change, change - margin, change + margin)
         if pages:
             evidence.unsupported = max(0.0, float(values[1, -1] - values[0, -1]))
         return evidence
+
+    def _allowance(self, pages: list[_Pages], probit: Probit) -> float:
+        """For the click model's bias, which resampling cannot see. It counts only where the two
+        sides show different ads, and most where one side strays further from the logged pages.
+        """
+        shares = np.zeros((2, len(self.log.slots)))  # of each side's clicks, by candidate
+        for own, side in zip(shares, pages, strict=True):
+            clicks = probit.predict(side.features)
+            own[side.candidates] = clicks / clicks.sum()
+        moved = shares[:, shares.min(0) == 0].sum() / 2
+        champion, challenger = shares[:, self.log.slots == LOST].sum(1)
+        return float(min(_MOVED_BIAS, moved) + _UNSEEN_BIAS * abs(challenger - champion))
 
     def _score(self, chosen: Ints, slots: Ints, sides: tuple[Contender, Contender]) -> Scored:
         champion, challenger = (side.logits(self.log.requests, chosen) for side in sides)
@@ -133,6 +151,7 @@ class Replay:
         _, won, slots, prices = self._auctions[id(ranker)]
         showings = np.bincount(log.ad_numbers[log.shown], minlength=log.ad_numbers.max() + 1)
         return _Pages(
+            won,
             self._users[won],
             prices,
             (slots < self.config.mainline_slots).astype(float),
