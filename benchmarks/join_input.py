@@ -74,7 +74,8 @@ def send_pages(kafka: Kafka, count: int, users: int) -> int:
             send(kafka.inputs[0], ids | page | {"candidates": [ad for _, ad in ads[_SHOWN:]]})
             if n % _CLICK_EVERY == 0:
                 clicks[n + _CLICK_DELAY] = ids | {"ad_id": ads[n % _SHOWN][0]}
-        if n in clicks:
-            send(kafka.inputs[1], clicks.pop(n) | {"time": start + n})
+        # The peers have no rule for a user's page and click in one millisecond.
+        if (click := clicks.pop(n, None)) and click["user_id"] != ids["user_id"]:
+            send(kafka.inputs[1], click | {"time": start + n})
     producer.flush()
     return start + n

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import Raw
+
 from clickloop.config import Encoding
 from clickloop.errors import BadRecord
 from clickloop.events import Ad, Decoder
@@ -11,22 +13,28 @@ _CACHED_BYTES = 128 * 2**20
 
 
 class AdHasher:
-    """Remembers each ad by its undecoded features, so a familiar one costs one look-up."""
+    """Remembers each ad with its undecoded features, so a familiar one costs one look-up."""
 
     def __init__(self, fields: tuple[str, ...], encoding: Encoding) -> None:
         self._hash = Hasher(fields)
         kind: Any = dict[str, Any] | None
         self._decode: Decoder[dict[str, Any] | None] = Decoder(kind, encoding)
-        self._known: dict[tuple[str | int, bytes], tuple[str, bytes]] = {}
+        self._known: dict[str | int, tuple[Raw, str, bytes]] = {}
         self._size = 0
 
-    def __call__(self, ads: list[Ad]) -> list[tuple[str, bytes]]:
-        """Each ad's id as text, and its packed ids."""
-        known = self._known
-        return [known.get(key := (ad.ad_id, bytes(ad.features))) or self._meet(key) for ad in ads]
+    def __call__(self, ads: list[Ad]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
+        """The ads' ids as text, and their packed ids."""
+        ad_ids, packed = [], []
+        for ad in ads:
+            known = self._known.get(ad.ad_id)
+            if known is None or known[0] != ad.features:
+                known = self._meet(ad)
+            ad_ids.append(known[1])
+            packed.append(known[2])
+        return tuple(ad_ids), tuple(packed)
 
-    def _meet(self, key: tuple[str | int, bytes]) -> tuple[str, bytes]:
-        ad_id, features = str(key[0]), key[1]
+    def _meet(self, ad: Ad) -> tuple[Raw, str, bytes]:
+        ad_id, features = str(ad.ad_id), bytes(ad.features)
         try:
             packed = self._hash(ad_id, (self._decode(features) if features else None) or {})
         except BadRecord as error:
@@ -35,5 +43,5 @@ class AdHasher:
         if self._size > _CACHED_BYTES:
             self._known.clear()
             self._size = 0
-        hashed = self._known[key] = ad_id, packed
-        return hashed
+        known = self._known[ad.ad_id] = Raw(features), ad_id, packed
+        return known

@@ -109,7 +109,11 @@ class Kafka:
             isolation_level=IsolationLevel["READ_COMMITTED" if committed else "READ_UNCOMMITTED"],
             request_timeout=timeout,
         )
-        return {(p.topic, p.partition): future.result().offset for p, future in futures.items()}
+        try:
+            return {(p.topic, p.partition): found.result().offset for p, found in futures.items()}
+        except KafkaException:
+            self._admin = None  # it would go on believing that a partition has no leader
+            raise
 
     def ends(
         self, places: list[tuple[str, int]], timeout: float = TIMEOUT, committed: bool = False

@@ -67,7 +67,7 @@ def rebuild(auctions: Iterable[Auction], fields: Fields) -> AuctionLog:
         shown += [len(ads) + order.index(place) for place in range(len(page.ad_ids))]
         pages.append(page)
         contexts.append(context)
-        packed += [ad for _, ad in ids]
+        packed += ids[1]
         ads += bidders
         starts.append(len(ads))
 

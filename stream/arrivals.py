@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import msgspec
 
-from clickloop.config import Encoding
 from clickloop.records import Auction, Page, encode
 
 BUFFERED, HELD, DONE = 0, 1, 2
@@ -31,14 +30,13 @@ class Body(msgspec.Struct, array_like=True, gc=False):
     """What the join carries for a page and never looks at."""
 
     front: bytes  # the part of a `Page` from `time` to `slots`
-    encoding: Encoding
-    impression: bytes
+    back: bytes  # the part of an `Auction` that follows its page
 
     def page(self, past: bytes, labels: bytes, labelled: bool, sequence: int) -> bytes:
         return b"".join((_PAGE, self.front, past, encode((labels, labelled, sequence))[1:]))
 
     def auction(self, page: bytes) -> bytes:
-        return b"".join((_AUCTION, page, encode((self.encoding, self.impression))[1:]))
+        return b"".join((_AUCTION, page, self.back))
 
 
 class PageArrival(msgspec.Struct, array_like=True, tag=0, gc=False):

@@ -7,7 +7,7 @@ import msgspec
 from clickloop.config import Config
 from clickloop.errors import BadRecord
 from clickloop.events import PAGES
-from clickloop.records import Auction, Page, Reject
+from clickloop.records import Auction, Reject
 from stream.arrivals import Body
 from stream.history import Histories
 from stream.intake import Intake
@@ -16,7 +16,7 @@ from stream.logs import Event
 
 _STEP = 1000  # events between two moves of event time
 
-_decode_page = msgspec.msgpack.Decoder(Page).decode
+_decode = msgspec.msgpack.Decoder(Auction).decode
 
 
 class FileJoin:
@@ -49,7 +49,7 @@ class FileJoin:
             self.counts["pages"] += 1
             self.counts["examples"] += len(page.labels)
             record = body.page(past, page.labels, True, self.counts["pages"])
-            yield Auction(_decode_page(record), body.encoding, body.impression)
+            yield _decode(body.auction(record))
         for reject in join.rejects:
             self._reject(reject)
         for collected in (join.finished, join.rejects, join.touched, join.histories.changed):

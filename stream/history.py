@@ -43,11 +43,11 @@ class Histories:
         history = self._of(user_id)
         oldest, unclicked = time - self._age, history.unclicked
         past = encode(_visible(history.clicked, oldest, time) + _visible(unclicked, oldest, time))
-        if count := len(page.ad_ids):
+        if page.ad_ids:
             times, at = unclicked.times, 0  # past 0 only for a page that came after its turn
             while at < len(times) and times[at] > time:
                 at += 1
-            _insert(unclicked, at, page, time, 0, count, self._length)
+            _insert(unclicked, at, page, time, 0, len(page.ad_ids), self._length)
             self.users[user_id] = self.changed[user_id] = encode(history)
         return past[1:]
 

@@ -31,7 +31,7 @@ class Intake:
         time = events.event_time(event.time)
         request_id, user_id = str(event.request_id), events.user_text(event.user_id)
         ads = event.ads or []
-        ad_ids, each = zip(*self._hash_ads(ads)) if ads else ((), ())  # noqa: B905 (slow)
+        ad_ids, each = self._hash_ads(ads)
         packed = b"".join(each)
         if len(packed) > _MAX_PACKED_BYTES:
             raise BadRecord(f"its ads' features make over {_MAX_PACKED_BYTES // 8:,} ids")
@@ -41,7 +41,7 @@ class Intake:
                 slots = slots[:place] + bytes([min(ad.slot, _LAST_SLOT)]) + slots[place + 1 :]
         context = self._hash_context(user_id, event.context or {})
         front = encode((time, request_id, user_id, self._fields, context, ad_ids, packed, slots))
-        body = Body(front[1:], self._encoding, data)
+        body = Body(front[1:], encode((self._encoding, data))[1:])
         labels = _UNCLICKED[len(ads)]
         return PageArrival(time, request_id, user_id, ad_ids, each, labels, len(front), body)
 

@@ -24,6 +24,8 @@ _Bulk = tuple[dict[int, Body], dict[int, bytes]]
 
 
 class _Segment(msgspec.Struct, array_like=True, tag="segment/1"):
+    """`Raw`, so that a reader decodes only the parts that it needs."""
+
     arrivals: msgspec.Raw
     bodies: msgspec.Raw
     pasts: msgspec.Raw
@@ -87,7 +89,7 @@ class Journal:
                 size += arrival.size
                 if type(body := arrival.body) is Body:
                     bodies[number], arrival.body = body, self.segments
-                    size += len(body.front) + len(body.impression)
+                    size += len(body.front) + len(body.back)
                 if type(past := arrival.past) is bytes and past != NO_PAST:
                     pasts[number], arrival.past = past, self.segments
                     size += len(past)
@@ -106,8 +108,7 @@ class Journal:
     ) -> Write:
         segment, self.segments = self.segments, self.segments + 1
         self._latest[segment] = max([arrival.time for arrival in arrivals])
-        parts = (msgspec.Raw(encode(part)) for part in (arrivals, bodies, pasts))
-        return _key(segment), encode(_Segment(*parts))
+        return _key(segment), encode(_Segment(arrivals, bodies, pasts))  # type: ignore[arg-type]
 
     def bulk(self, page: PageArrival) -> tuple[Body, bytes]:
         """A finished page's body and past."""

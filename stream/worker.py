@@ -38,6 +38,7 @@ from stream.transactions import Writer
 
 _BATCH = 5000  # records
 _READ_AHEAD = 20_000  # buffered events of one partition, past which the topic ahead is paused
+_MANY_OPEN_PAGES = 200_000
 _WATCHED = 50  # records of a batch's partition whose placement is checked
 
 _log = logging.getLogger("clickloop")
@@ -64,9 +65,17 @@ class Worker:
         self._messages: list[Message] = []
         self._clients: tuple[Consumer, Writer] | None = None
         self._generation: Any = None
-        self.behind = False  # whether the last poll found more than a batch
+        self._behind = False  # whether the last poll found more than a batch
         self._store_failures = 0
         self._recounted = time.monotonic()
+
+    @property
+    def commit_interval(self) -> float:
+        """Seconds. Under a backlog, larger commits write less, as far as memory allows them."""
+        if not self._behind:
+            return 0.5
+        open_pages = sum(len(partition.join.open) for partition, _ in list(self._owned.values()))
+        return 3.0 if open_pages < _MANY_OPEN_PAGES else 1.0
 
     def poll(self, timeout: float) -> Batch:
         messages = self._messages = []
@@ -77,7 +86,7 @@ class Worker:
             while message is not None:
                 messages.append(message)
                 message = poll(0) if len(messages) < _BATCH else None
-        self.behind = len(messages) >= _BATCH
+        self._behind = len(messages) >= _BATCH
         return Batch(self._assignment, messages)
 
     def process(self, batch: Batch) -> None:

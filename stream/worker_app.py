@@ -24,9 +24,6 @@ from clickloop.metrics import free_port, list_target, target_file
 from stream.follower import Follower
 from stream.worker import Batch, Worker
 
-_COMMIT_INTERVAL = 0.5  # seconds
-_BACKLOG_COMMIT_INTERVAL = 1.0  # a user who comes back within it is written only once
-
 T = TypeVar("T")
 
 try:
@@ -101,7 +98,7 @@ class _Pump(mode.Service):
             list_target(config, "worker", app.conf.web_bind, app.conf.web_port)
         # The join's objects form no cycles, and tracing them again and again is costly.
         gc.freeze()
-        gc.set_threshold(200_000, 100, 1000)
+        gc.set_threshold(1_000_000, 20, 1000)
 
     @mode.Service.task
     async def _poll(self) -> None:
@@ -114,7 +111,7 @@ class _Pump(mode.Service):
     async def _commit(self) -> None:
         while not self.should_stop:
             await self.call(self.worker.commit)
-            await self.sleep(_BACKLOG_COMMIT_INTERVAL if self.worker.behind else _COMMIT_INTERVAL)
+            await self.sleep(self.worker.commit_interval)
 
     async def on_stop(self) -> None:
         await self.call(self.worker.commit)
