@@ -5,9 +5,11 @@ from collections.abc import Callable
 import msgspec
 
 from clickloop.config import JoinConfig
+from clickloop.events import MAX_ADS
 from clickloop.records import History, Showings, encode
 from stream.arrivals import PageArrival
 
+_PLACES = tuple(range(MAX_ADS))
 _decode = msgspec.msgpack.Decoder(History).decode
 
 
@@ -85,13 +87,14 @@ def _insert(
     ads: Showings, at: int, page: PageArrival, time: int, start: int, end: int, length: int
 ) -> None:
     """Puts a run of a page's ads in at `at`, and keeps the first `length` of all."""
-    ads.times[at:at] = (time,) * (end - start)
-    ads.request_ids[at:at] = (page.request_id,) * (end - start)
-    ads.places[at:at] = range(start, end)
+    count = end - start
+    ads.times[at:at] = (time,) * count
+    ads.request_ids[at:at] = (page.request_id,) * count
+    ads.places[at:at] = _PLACES[start:end]
     ads.ad_ids[at:at] = page.ad_ids[start:end]
     ads.ids[at:at] = page.ads[start:end]
-    del ads.times[length:], ads.request_ids[length:], ads.places[length:]
-    del ads.ad_ids[length:], ads.ids[length:]
+    rest = slice(length, None)
+    del ads.times[rest], ads.request_ids[rest], ads.places[rest], ads.ad_ids[rest], ads.ids[rest]
 
 
 def _visible(ads: Showings, oldest: int, time: int) -> tuple[list[str], bytes]:

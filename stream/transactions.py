@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
@@ -24,6 +24,7 @@ class Writer:
         """Aborts whatever an earlier writer with this id left open, and fences that writer."""
         self.id = transactional_id
         self._kafka = kafka
+        self._written: list[tuple[str, int]] = []
         self._producer = kafka.producer(
             {
                 "transactional.id": transactional_id,
@@ -37,21 +38,22 @@ class Writer:
         )
         self._producer.init_transactions(TIMEOUT)
 
-    def commit(
-        self, checkpoints: Mapping[int, Checkpoint], positions: list[TopicPartition], member: Any
-    ) -> dict[tuple[str, int], int]:
+    def write(self, number: int, checkpoint: Checkpoint) -> None:
+        """Adds a partition's checkpoint to the open transaction, or to a new one."""
+        if not self._written:
+            self._producer.begin_transaction()
+        # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
+        produce, stamp = self._producer.produce, time.time_ns() // 10**6
+        for stream in OUTPUTS:
+            topic, writes = self._kafka.topic(stream), getattr(checkpoint, stream)
+            self._written += [(topic, number)] * bool(writes)
+            for key, value in writes:
+                produce(topic, value, key, number, None, None, stamp)
+        checkpoint.examples, checkpoint.auctions = [], []  # the client has its own copies
+
+    def commit(self, positions: list[TopicPartition], member: Any) -> dict[tuple[str, int], int]:
         """Returns where each partition that was written to ends."""
-        producer, stamp = self._producer, time.time_ns() // 10**6
-        produce, written = producer.produce, []
-        producer.begin_transaction()
-        for number, checkpoint in checkpoints.items():
-            for stream in OUTPUTS:
-                topic, writes = self._kafka.topic(stream), getattr(checkpoint, stream)
-                written += [(topic, number)] * bool(writes)
-                # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
-                for key, value in writes:
-                    produce(topic, value, key, number, None, None, stamp)
-            checkpoint.examples, checkpoint.auctions = [], []  # the client has its own copies
+        producer, written, self._written = self._producer, self._written, []
         producer.flush(TIMEOUT)
         if len(producer):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers took no records"))

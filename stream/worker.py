@@ -268,10 +268,11 @@ class Worker:
         started = time.monotonic()
         for number, owned in self._owned.items():
             if checkpoint := owned.partition.checkpoint():
+                self._clients[1].write(number, checkpoint)  # now, so that its memory is reused
                 checkpoints[number] = checkpoint
         if not checkpoints:
             return
-        ends = self._clients[1].commit(checkpoints, self._positions(), self._generation)
+        ends = self._clients[1].commit(self._positions(), self._generation)
         metrics.count(sum((checkpoint.counts for checkpoint in checkpoints.values()), Counter()))
         for number, checkpoint in checkpoints.items():
             for stream, store in self._owned[number].stores.items():
