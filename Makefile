@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/clickloop demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 soak: install
 	$(BIN)/pytest -s --timeout 0 tests/soak.py
