@@ -54,8 +54,7 @@ class Writer:
     def commit(self, positions: list[TopicPartition], member: Any) -> dict[tuple[str, int], int]:
         """Returns where each partition that was written to ends."""
         producer, written, self._written = self._producer, self._written, []
-        producer.flush(TIMEOUT)
-        if len(producer):
+        if producer.flush(TIMEOUT):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers took no records"))
         ends = self._kafka.ends(written)  # while the transaction is open, no next owner can write
         self._add_offsets(positions, member)
