@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> dict[str, Any]:
         figures = result[model] = {"logit_gap_to_cpu": _check(model, shape, pages)}
         for size in (4096,) if arguments.quick else (256, 1024, 4096, 16_384):
             runs = _runs(shape, pages, size)
-            collate = Collator(shape.blueprint().fields, 1)
+            collate = Collator(shape.blueprint())
             batches = [collate(run) for run in runs]
             ours, plain = (_learner(model, shape, _CUDA) for _ in range(2))
             for table in plain.model.tables().values():
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> dict[str, Any]:
 
 
 def _learner(model: str, shape: Shape, device: torch.device) -> Learner:
-    return Learner(model, shape.blueprint(), TrainConfig(), device)
+    return Learner(shape.blueprint(model), TrainConfig(), device)
 
 
 def _runs(shape: Shape, pages: list[RandomPage], size: int) -> list[list[RandomPage]]:
@@ -63,7 +63,7 @@ def _check(model: str, shape: Shape, pages: list[RandomPage]) -> float:
     """Both learn the same batches, which grow, so that the graph is captured several times."""
     on_cpu = EagerSteps([_learner(model, shape, _CPU)], _CPU)
     on_gpu = GraphSteps([_learner(model, shape, _CUDA)])
-    collate, gaps = Collator(shape.blueprint().fields, 1), []
+    collate, gaps = Collator(shape.blueprint()), []
     for step in range(40):
         batch = collate(pages[200 * step : 200 * step + 20 + 3 * step])
         gaps.append(np.abs(on_cpu(batch)() - on_gpu(batch)()).mean())

@@ -39,23 +39,23 @@ class Rig:
     def __init__(self, cleanup: contextlib.ExitStack, **settings: object) -> None:
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         (self.folder / "clickloop.toml").write_text(SETTINGS)
-        self._env = {k: v for k, v in os.environ.items() if not k.startswith("CLICKLOOP_")}
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("CLICKLOOP_")}
         settings |= {"config": self.folder / "clickloop.toml", "home": self.folder}
-        self._env |= {f"CLICKLOOP_{key.upper()}": str(value) for key, value in settings.items()}
-        self.config: Config = load_config(self._env)
+        self.env |= {f"CLICKLOOP_{key.upper()}": str(value) for key, value in settings.items()}
+        self.config: Config = load_config(self.env)
         cleanup.enter_context(local_broker(self.config, free_port()))
         self.kafka = Kafka(self.config)
         self._cleanup = cleanup
         self._children: list[Child] = []
 
-    def start(self, name: str, command: list[str]) -> Child:
-        child = Child(name, command, self.folder / f"{len(self._children)}.log", self._env)
+    def start(self, name: str, command: list[str], env: dict[str, str] | None = None) -> Child:
+        child = Child(name, command, self.folder / f"{len(self._children)}.log", env or self.env)
         self._cleanup.callback(child.stop, 0)
         self._children.append(child)
         return child
 
-    def worker(self) -> Child:
-        return self.start("worker", [sys.executable, "-m", "faust", "-A", "stream", "worker"])
+    def worker(self, env: dict[str, str] | None = None) -> Child:
+        return self.start("worker", [sys.executable, "-m", "faust", "-A", "stream", "worker"], env)
 
     def metric(self, worker: Child, name: str) -> float:
         found = scrape(self.config, worker.process.pid)
@@ -105,7 +105,7 @@ def _peak(child: Child) -> int:
 
 def run(arguments: Namespace) -> dict[str, Any]:
     result: dict[str, Any] = {"ratios": {}}
-    for part in (_peers, _large_state, _delays):
+    for part in (_peers, _large_state, _one_user, _delays):
         if (arguments.only or "") in part.__name__:
             with contextlib.ExitStack() as cleanup:
                 for name, figures in part(cleanup, arguments.quick):
@@ -184,6 +184,15 @@ def _large_state(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[s
         figures[f"seconds_to_restore_from_{source}"] = ready
         figures[f"peak_mb_restoring_from_{source}"] = _peak(worker)
     yield "large_state", figures
+
+
+def _one_user(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, Any]]:
+    """In linear time, the last pages go by as fast as the earlier ones."""
+    for count in (250_000,) if quick else (250_000, 1_000_000):
+        with contextlib.ExitStack() as own:
+            rig = Rig(own, join__window=f"{_WINDOW}ms")
+            send_pages(rig.kafka, count, 1)
+            yield f"one_user_{count}", rig.rate(rig.worker(), rig.kafka.join_group, warm=1 / 3)
 
 
 def _delays(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, Any]]:

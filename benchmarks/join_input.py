@@ -75,7 +75,7 @@ def send_pages(kafka: Kafka, count: int, users: int) -> int:
             if n % _CLICK_EVERY == 0:
                 clicks[n + _CLICK_DELAY] = ids | {"ad_id": ads[n % _SHOWN][0]}
         # The peers have no rule for a user's page and click in one millisecond.
-        if (click := clicks.pop(n, None)) and click["user_id"] != ids["user_id"]:
+        if (click := clicks.pop(n, None)) and (users == 1 or click["user_id"] != ids["user_id"]):
             send(kafka.inputs[1], click | {"time": start + n})
     producer.flush()
     return start + n

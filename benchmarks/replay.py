@@ -1,83 +1,136 @@
-"""Replay's estimates for real DSTN and MemoNet versions, against synthetic markets' truth."""
+"""Replay's estimates and verdicts, against the truth of synthetic markets."""
 
-import copy
+import gc
+import multiprocessing
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Iterator
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from benchmarks.world import CONFIG, World
-from serving.ranking import ModelScorer, rank
-from simulator.auction_log import rebuild
-from simulator.replay import Incumbent, Replay
-from trainer.batch import Collator
-from trainer.blueprint import Blueprint
-from trainer.learner import Learner
+from benchmarks import replay_speed
+from benchmarks.scored_market import KINDS, ScoredMarket
+from benchmarks.served_models import Served
+from benchmarks.world import CONFIG
+from clickloop.verdict import Evidence
+from simulator.contenders import Logged, Shadow
+from simulator.gate import decide
+from simulator.logbook import Logbook
+from simulator.replay import Replay
+from simulator.settings import Setting, grid
 
-_VERSIONS = (20_000, 30_000)  # requests learned by the champions, and by their successors
-_PAIRS = {
-    "successor": [("dstn/1", "dstn/2"), ("memonet/1", "memonet/2")],
-    "other_model": [("dstn/2", "memonet/2"), ("memonet/1", "dstn/2")],
-    "first_version": [("logged", "dstn/1"), ("logged", "memonet/1")],
-}
+_FIRST_SEED = 1000  # nothing was tuned on these markets
+_JUDGES = ("stacked", "probit", "trees")
+_CHANGES = [
+    *("reserve=0.01", "reserve=0.04", "mainline_reserve=0.02", "mainline_reserve=0.08"),
+    *("squash=0.8", "squash=1.15", "floor=0.4", "bid=+10%", "bid.c3=+30%", "sidebar_slots=0"),
+]
+_REAL = {"real_successor": "dstn/2", "real_other_model": "memonet/2"}
+
+
+class Row(NamedTuple):
+    kind: str
+    judge: str
+    evidence: Evidence
+    truth: dict[str, float]  # relative changes
+
+    @property
+    def verdict(self) -> str:
+        """As a successor, which is the easier to promote."""
+        return decide(self.evidence, True, CONFIG.replay.least_requests)[0]
 
 
 def run(arguments: Namespace) -> dict[str, Any]:
+    only, quick = arguments.only or "", arguments.quick
+    requests, seeds = 100_000, range(_FIRST_SEED, _FIRST_SEED + (2 if quick else 20))
+    jobs = [(_real, seed, requests // (1 + 4 * quick)) for seed in seeds[: 1 if quick else 6]]
+    jobs += [(_stand_ins, seed, requests) for seed in seeds]
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        parts = pool.map(_job, [job for job in jobs if only in job[0].__name__], 1)
+    result = summarise([row for part in parts for row in part])
+    return {"ratios": {}} | result | (replay_speed.run(quick) if only in "speed" else {})
+
+
+def _job(job: tuple[Any, int, int]) -> list[Row]:
     torch.set_num_threads(1)
-    rows = [row for seed in range(2 if arguments.quick else 8) for row in _market(100 + seed)]
-    result: dict[str, Any] = {"ratios": {}, "seconds_a_comparison": _mean(rows, "seconds")}
-    for kind in _PAIRS:
-        for kpi in ("rpm", "cy"):
-            own = [row for row in rows if (row["kind"], row["kpi"]) == (kind, kpi)]
-            result[f"{kind}_{kpi}"] = {
-                "comparisons": len(own),
-                "rms_error_in_points": round(_mean(own, "squared_error") ** 0.5, 2),
-                "half_width_in_points": _mean(own, "half_width"),
-                "covered": _mean(own, "covered"),
-            }
-    return result
+    gc.set_threshold(10**7)  # the plain loop makes millions of tuples
+    rows = job[0](*job[1:])
+    print(job[0].__name__.strip("_"), job[1], "is done", file=sys.stderr)
+    return rows
 
 
-def _mean(rows: list[dict[str, Any]], key: str) -> float:
-    return round(float(np.mean([row[key] for row in rows])), 2)
+def _relative(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
+    return {kpi: after[kpi] / before[kpi] - 1 for kpi in before}
 
 
-def _market(seed: int) -> Iterator[dict[str, Any]]:
-    world = World.make(seed, _VERSIONS[-1] + CONFIG.replay.requests)
-    blueprint = Blueprint.of(CONFIG)
-    collate = Collator(blueprint.fields, blueprint.contextual)
-    unseen = world.between(_VERSIONS[-1], len(world.auctions))
-    log = rebuild(unseen.auctions, blueprint.fields)
-    sides: dict[str, Any] = {"logged": Incumbent(log)}
-    for name in CONFIG.train.models:
-        learner = Learner(name, blueprint, CONFIG.train, torch.device("cpu"))
-        for start in range(0, _VERSIONS[-1], 80):
-            pages = [auction.page for auction in world.auctions[start : start + 80]]
-            learner.step(collate(pages).map(torch.from_numpy))
-            if start + 80 in _VERSIONS:
-                version = _VERSIONS.index(start + 80) + 1
-                sides[f"{name}/{version}"] = ModelScorer(copy.deepcopy(learner.model))
-    truth = {n: unseen.true_kpis(rank(CONFIG.auction, log.requests, s)) for n, s in sides.items()}
-    replay = Replay(CONFIG.auction, log)
-    for kind, pairs in _PAIRS.items():
-        for champion, challenger in pairs:
-            started = time.perf_counter()
-            evidence = replay.compare(sides[champion], sides[challenger])
-            for kpi in ("rpm", "cy"):
-                true, delta = truth[challenger][kpi] / truth[champion][kpi] - 1, evidence.delta[kpi]
-                print(
-                    f"{challenger} against {champion}: {kpi} {delta}, truly {true:+.1%}",
-                    file=sys.stderr,
-                )
-                yield {
-                    "kind": kind,
-                    "kpi": kpi,
-                    "squared_error": (100 * (delta.value - true)) ** 2,
-                    "half_width": 100 * (delta.high - delta.value),
-                    "covered": delta.low <= true <= delta.high,
-                    "seconds": time.perf_counter() - started,
-                }
+def _stand_ins(seed: int, requests: int, judges: tuple[str, ...] = _JUDGES) -> list[Row]:
+    rows, market = [], ScoredMarket.make(seed, requests)
+    limited = ScoredMarket.make(seed, requests, budgets=True)
+    changes = [grid([change])[0] for change in _CHANGES]
+    for kind, own, settings, model in (
+        ("settings", market, changes, "champion"),
+        ("settings_with_budgets", limited, [changes[3], changes[7]], "champion"),
+        *((kind, market, [Setting(challenger=True)], kind) for kind in KINDS),
+    ):
+        logbook, before = Logbook(CONFIG.auction, own.logs(model)), own.true_kpis(Setting())
+        truths = [_relative(before, own.true_kpis(setting, model)) for setting in settings]
+        for judge in judges:
+            replay = Replay(logbook, Logged(), Logged() if model == "champion" else Shadow(), judge)
+            results = zip(replay.run(settings), truths, strict=True)
+            rows += [Row(kind, judge, result.evidence, truth) for result, truth in results]
+    return rows
+
+
+def _real(seed: int, requests: int) -> list[Row]:
+    served, rows = (
+        Served.make(seed, (50_000, 60_000) if requests > 50_000 else (20_000, 24_000), requests),
+        [],
+    )
+    logbook, champion = Logbook(CONFIG.auction, served.logs), served.versions["dstn/1"]
+    before = served.true_kpis(*zip(*((log.slots, log.prices) for log in served.logs), strict=True))
+    challenge = Setting(challenger=True)
+    for kind, name in _REAL.items():
+        for judge in _JUDGES:
+            replay = Replay(logbook, champion, served.versions[name], judge)
+            (result,) = replay.run([challenge])
+            if judge == _JUDGES[0]:
+                pages = [(own.slots, own.prices) for own in replay.pages(challenge)]
+                truth = _relative(before, served.true_kpis(*zip(*pages, strict=True)))
+            rows.append(Row(kind, judge, result.evidence, truth))
+    return rows
+
+
+def summarise(rows: list[Row]) -> dict[str, Any]:
+    """Errors and widths are in points. Those of withheld verdicts are counted too."""
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.kind, row.judge].append(row)
+    result: dict[str, Any] = defaultdict(dict)
+    for (kind, judge), own in groups.items():
+        figures = {kpi: _errors(own, kpi) for kpi in ("rpm", "cy")}
+        if judge != CONFIG.replay.judge:
+            result[kind][f"rms_error_of_{judge}"] = [f["rms_error"] for f in figures.values()]
+            continue
+        result[kind] |= {"comparisons": len(own), **figures}
+        result[kind]["most_rerun_error"] = round(max(r.evidence.rerun_error for r in own), 4)
+        if not kind.startswith("settings"):
+            verdicts = [row.verdict for row in own]
+            result[kind]["verdicts"] = {v: verdicts.count(v) for v in sorted(set(verdicts))}
+            losers = [row.verdict for row in own if row.truth["rpm"] <= -0.02]
+            result[kind]["true_losers_promoted"] = f"{losers.count('promote')} of {len(losers)}"
+    return dict(result)
+
+
+def _errors(rows: list[Row], kpi: str) -> dict[str, float]:
+    deltas = [row.evidence.delta[kpi] for row in rows]
+    value, low, high = 100 * np.array([(d.value, d.low, d.high) for d in deltas]).T
+    truth = 100 * np.array([row.truth[kpi] for row in rows])
+    figures = {
+        "mean_true_change": truth.mean(),
+        "rms_error": np.sqrt(((value - truth) ** 2).mean()),
+        "half_width": (high - value).mean(),
+        "covered": ((low - 1e-9 <= truth) & (truth <= high + 1e-9)).mean(),
+    }
+    return {name: round(float(figure), 2) for name, figure in figures.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clickloop.config import FeaturesConfig, ModelConfig
+from clickloop.config import Config, FeaturesConfig
 from clickloop.features import VALUE_BITS, Fields, field_tag
 from trainer.blueprint import Blueprint
 
@@ -28,12 +28,13 @@ class Shape:
     ads: int = 4  # on a page
     history: int = 0  # clicked ads, and as many unclicked, on average
 
-    def blueprint(self, **sizes: Any) -> Blueprint:
+    def blueprint(self, name: str = "dnn", **settings: Any) -> Blueprint:
         features = FeaturesConfig(
             {f"c{n}": "category" for n in range(1, self.context_fields)},
             {f"a{n}": "category" for n in range(1, self.ad_fields)},
         )
-        return Blueprint(Fields.of(features), ModelConfig(self.embedding, **sizes), 1)
+        config = Config(models={name: {"embedding": self.embedding, **settings}})
+        return Blueprint(Fields.of(features), config.model_named(name), 1)
 
     def pages(self, count: int, seed: int = 0) -> list[RandomPage]:
         """Values follow Zipf's law, over vocabularies of from ten to a million."""

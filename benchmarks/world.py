@@ -12,7 +12,7 @@ from clickloop.config import AuctionConfig, Config, FeaturesConfig
 from clickloop.events import PAGES
 from clickloop.records import Auction
 from clickloop.verdict import KPIS
-from serving.auction import LOST, Placement
+from serving.auction import LOST, Floats, Ints, Placement
 from simulator.market import SETTINGS, Market, Traffic
 from simulator.market_events import MarketEvents
 from stream.file_join import FileJoin
@@ -46,10 +46,16 @@ class World:
         return World(self.traffic[start // STEP : end // STEP], self.auctions[start:end])
 
     def true_kpis(self, placement: Placement) -> dict[str, float]:
-        parts = zip(self.traffic, np.split(placement.slots, len(self.traffic)), strict=True)
-        rates = np.concatenate([part.click_rates(slots) for part, slots in parts])
-        shown = placement.slots != LOST
-        mainline = shown & (placement.slots < CONFIG.auction.mainline_slots)
-        revenue = rates @ placement.prices
-        totals = np.array([1000 * revenue, rates.sum(), shown.sum(), mainline.sum()])
-        return dict(zip(KPIS, [*totals / len(self.auctions), revenue / rates.sum()], strict=True))
+        return true_kpis(self.traffic, placement)
+
+
+def true_kpis(traffic: list[Traffic], placement: Placement, mainline: int = 3) -> dict[str, float]:
+    rates, shown = true_rates(traffic, placement.slots), placement.slots != LOST
+    revenue, requests = rates @ placement.prices, sum(len(part.users) for part in traffic)
+    totals = [1000 * revenue, rates.sum(), shown.sum(), (placement.slots[shown] < mainline).sum()]
+    return dict(zip(KPIS, [*np.array(totals) / requests, revenue / rates.sum()], strict=True))
+
+
+def true_rates(traffic: list[Traffic], slots: Ints) -> Floats:
+    parts = zip(traffic, np.split(slots, len(traffic)), strict=True)
+    return np.concatenate([part.click_rates(own) for part, own in parts])

@@ -1,5 +1,6 @@
 """Logged ads to packed ids, the same way for the join and for replay."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -22,7 +23,7 @@ class AdHasher:
         self._known: dict[str | int, tuple[Raw, str, bytes]] = {}
         self._size = 0
 
-    def __call__(self, ads: list[Ad]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
+    def __call__(self, ads: Sequence[Ad]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
         """The ads' ids as text, and their packed ids."""
         ad_ids, packed = [], []
         for ad in ads:

@@ -1,10 +1,12 @@
 """Every setting, with its default. `clickloop.config_file` fills these in from a user's file."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NewType
+from typing import Any, Literal, NewType
 
-from clickloop.errors import ClickloopError
+from clickloop.errors import require
+from clickloop.model_config import PRESETS, ModelConfig
 
 Duration = NewType("Duration", int)
 """Milliseconds. Users write "500ms", "5s", "10m", "2h" or "3d"."""
@@ -12,13 +14,9 @@ Duration = NewType("Duration", int)
 UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 FeatureKind = Literal["category", "number", "set", "text"]
-ModelName = Literal["dstn", "memonet"]
 Encoding = Literal["msgpack", "json"]
 
-
-def _require(holds: bool, message: str) -> None:
-    if not holds:
-        raise ClickloopError(message)
+_TAKEN_NAMES = ("shadow", "request_id", "ad_id", "clicked")  # by `--model` and `--predictions`
 
 
 @dataclass(frozen=True)
@@ -33,18 +31,19 @@ class KafkaConfig:
     client: dict[str, str | int | float | bool] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        _require(self.partitions >= 1, "kafka.partitions must be at least 1")
-        _require(self.impressions != self.clicks, "kafka.impressions and kafka.clicks must differ")
+        require(self.partitions >= 1, "kafka.partitions must be at least 1")
+        require(self.impressions != self.clicks, "kafka.impressions and kafka.clicks must differ")
 
 
 @dataclass(frozen=True)
 class FeaturesConfig:
     context: dict[str, FeatureKind] = field(default_factory=dict)
     ad: dict[str, FeatureKind] = field(default_factory=dict)
+    derived: bool = True
 
     def __post_init__(self) -> None:
         for name in ("user_id", "ad_id", "slot"):
-            _require(
+            require(
                 name not in self.context and name not in self.ad,
                 f"{name} is always a feature: leave it out of [features]",
             )
@@ -61,7 +60,7 @@ class JoinConfig:
     exclude: tuple[str | int, ...] = ()
 
     def __post_init__(self) -> None:
-        _require(0 <= self.history <= 100, "join.history must be from 0 to 100")
+        require(0 <= self.history <= 100, "join.history must be from 0 to 100")
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,9 @@ class AuctionConfig:
 
     def __post_init__(self) -> None:
         for name in ("mainline_slots", "sidebar_slots", "squash", "reserve", "mainline_reserve"):
-            _require(getattr(self, name) >= 0, f"auction.{name} must not be negative")
-        _require(1 <= self.slots <= 256, "the auction must have from 1 to 256 slots")
-        _require(self.passes >= 1, "auction.passes must be at least 1")
+            require(0 <= getattr(self, name) < 1e30, f"auction.{name} must not be negative")
+        require(1 <= self.slots <= 256, "the auction must have from 1 to 256 slots")
+        require(self.passes >= 1, "auction.passes must be at least 1")
 
     @property
     def slots(self) -> int:
@@ -85,42 +84,43 @@ class AuctionConfig:
 
 
 @dataclass(frozen=True)
-class ModelConfig:
-    embedding: int = 10
-    rows: int = 2**21
-    layers: tuple[int, ...] = (256, 128)
-    attention: int = 128
-    codewords: int = 2**20
-    hashes: int = 2
-
-    def __post_init__(self) -> None:
-        for name in ("embedding", "rows", "attention", "codewords", "hashes"):
-            _require(1 <= getattr(self, name) < 2**31, f"model.{name} must be from 1 to 2^31 - 1")
-        _require(all(width >= 1 for width in self.layers), "model.layers must each be at least 1")
-
-
-@dataclass(frozen=True)
 class TrainConfig:
-    models: tuple[ModelName, ...] = ("dstn", "memonet")
+    models: tuple[str, ...] = ("dstn", "memonet")
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: int = 1
     batch: int = 256
-    dense_rate: float = 0.005
-    embedding_rate: float = 0.1
-    codebook_rate: float = 0.02
+    dense_rate: float = 0.003
+    embedding_rate: float = 0.25
+    codebook_rate: float = 0.04
+    memory: int = 2000
+    negatives: float = 1.0
+    click_rate_change: float = 4.0
     seed: int = 0
     publish_examples: int = 50_000
     publish_interval: Duration = Duration(5 * UNITS["m"])
     keep: int = 5
+    keep_days: int = 7
 
     def __post_init__(self) -> None:
-        _require(
+        require(
             0 < len(self.models) == len(set(self.models)),
             "train.models must name at least one model, each once",
         )
         rates = ("dense_rate", "embedding_rate", "codebook_rate")
         for name in ("threads", "batch", "publish_examples", "keep", *rates):
-            _require(getattr(self, name) > 0, f"train.{name} must be above 0")
+            require(0 < getattr(self, name) < 1e30, f"train.{name} must be above 0")
+        for name in self.models:
+            require(
+                bool(re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)) and name not in _TAKEN_NAMES,
+                f"train.models: {name!r} cannot name a model; use a-z, 0-9 and _",
+            )
+        require(self.memory >= 10, "train.memory must be at least 10")
+        require(0 < self.negatives <= 1, "train.negatives must be above 0, and at most 1")
+        require(
+            self.click_rate_change == 0 or self.click_rate_change >= 2,
+            "train.click_rate_change must be at least 2, or 0 for no limit",
+        )
+        require(self.keep_days >= 0, "train.keep_days must not be negative")
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,11 @@ class ReplayConfig:
     requests: int = 20_000
     least_requests: int = 1000
     deadline: Duration = Duration(UNITS["h"])
+    judge: Literal["stacked", "probit", "trees"] = "stacked"
+    promotion: Literal["automatic", "manual"] = "automatic"
 
     def __post_init__(self) -> None:
-        _require(
+        require(
             1 <= self.least_requests <= self.requests,
             "replay.least_requests must be from 1 to replay.requests",
         )
@@ -142,7 +144,7 @@ class MetricsConfig:
     port: int = 0
 
     def __post_init__(self) -> None:
-        _require(0 <= self.port <= 65_535, "metrics.port must be from 0 to 65535")
+        require(0 <= self.port <= 65_535, "metrics.port must be from 0 to 65535")
 
 
 @dataclass(frozen=True)
@@ -187,11 +189,11 @@ class SourceConfig:
     list_separator: str = ","
 
     def __post_init__(self) -> None:
-        _require(
+        require(
             self.delimiter is None or len(self.delimiter) == 1,
             "source.delimiter must be one character",
         )
-        _require(self.list_separator != "", "source.list_separator must not be empty")
+        require(self.list_separator != "", "source.list_separator must not be empty")
 
 
 @dataclass(frozen=True)
@@ -203,6 +205,7 @@ class Config:
     join: JoinConfig = field(default_factory=JoinConfig)
     auction: AuctionConfig = field(default_factory=AuctionConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
     train: TrainConfig = field(default_factory=TrainConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
@@ -211,7 +214,15 @@ class Config:
     def __post_init__(self) -> None:
         for side in ("context", "ad"):
             for name in getattr(self.source, side):
-                _require(
+                require(
                     name in getattr(self.features, side),
                     f"source.{side}.{name} maps a feature that features.{side} does not list",
                 )
+        for name in (*self.train.models, *self.models):
+            self.model_named(name)
+
+    def model_named(self, name: str) -> ModelConfig:
+        """`[model]`, under the preset or backbone of that name, under `[models.NAME]`."""
+        own = dict(self.models.get(name, {}))
+        preset = own.pop("preset", name)
+        return replace(self.model, **PRESETS.get(preset, {"backbone": preset}) | own)

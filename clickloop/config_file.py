@@ -13,6 +13,7 @@ import msgspec
 
 from clickloop.config import UNITS, Config, Duration
 from clickloop.errors import ClickloopError
+from clickloop.model_config import ModelConfig
 
 PREFIX = "CLICKLOOP_"
 FILE_VARIABLE = "CLICKLOOP_CONFIG"
@@ -52,9 +53,21 @@ def _override(table: dict[str, Any], keys: list[str], text: str) -> None:
 
 
 def _section(section: Any, table: Any, prefix: str, origins: dict[str, str]) -> Any:
+    return section(**_settings(_types(section), table, prefix, origins))
+
+
+def _types(section: Any) -> dict[str, Any]:
+    types = {field.name: field.type for field in dataclasses.fields(section)}
+    if section is ModelConfig:
+        del types["backbone"]  # each model has its own
+    return types
+
+
+def _settings(
+    types: Mapping[str, Any], table: Any, prefix: str, origins: dict[str, str]
+) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise ClickloopError(f"{origins['']}: [{prefix.rstrip('.')}] must be a table of settings")
-    types = {field.name: field.type for field in dataclasses.fields(section)}
     values = {}
     for key, value in table.items():
         name = prefix + key
@@ -66,11 +79,18 @@ def _section(section: Any, table: Any, prefix: str, origins: dict[str, str]) -> 
         if dataclasses.is_dataclass(types[key]):
             values[key] = _section(types[key], value, f"{name}.", origins)
             continue
+        if name == "models" and isinstance(value, dict):
+            known = _types(ModelConfig) | {"preset": str, "backbone": str}
+            values[key] = {
+                model: _settings(known, own, f"models.{model}.", origins)
+                for model, own in value.items()
+            }
+            continue
         try:
             values[key] = _value(types[key], value)
         except ValueError as error:
             raise ClickloopError(f"{origin}: {name}: {error}") from None
-    return section(**values)
+    return values
 
 
 def _value(kind: Any, value: Any) -> Any:
@@ -85,7 +105,7 @@ def _value(kind: Any, value: Any) -> Any:
         if value.startswith(("[", "{")) and kind not in (str, str | None):
             value = tomllib.loads(f"value = {value}")["value"]
         elif getattr(kind, "__origin__", None) is tuple:
-            value = [item.strip() for item in value.split(",")]
+            value = [item.strip() for item in value.split(",") if item.strip()]
     return msgspec.convert(value, kind, strict=False)
 
 

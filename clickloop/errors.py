@@ -7,3 +7,8 @@ class ClickloopError(Exception):
 
 class BadRecord(ClickloopError, ValueError):
     """One record cannot be used. It goes to the rejects, and the rest carry on."""
+
+
+def require(holds: bool, message: str) -> None:
+    if not holds:
+        raise ClickloopError(message)

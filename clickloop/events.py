@@ -53,12 +53,22 @@ class Impression(msgspec.Struct, gc=False):
     ads: Ads = None
 
 
+class Bidder(Ad, gc=False):
+    """An ad as replay reads it."""
+
+    shadow_pctr: Probability = None
+    earlier_pctrs: Annotated[list[Probability], msgspec.Meta(max_length=255)] | None = None
+    campaign: UserId = None
+    budget: Amount = None
+    propensity: Probability = None
+
+
 class Bidders(msgspec.Struct, gc=False):
     """An impression as replay reads it, with the ads that lost."""
 
     context: dict[str, Any] | None = None
-    ads: Ads = None
-    candidates: list[Ad] | None = None
+    ads: list[Bidder] | None = None
+    candidates: list[Bidder] | None = None
 
 
 class Click(msgspec.Struct, gc=False):
@@ -99,7 +109,7 @@ class Decoder(Generic[T]):
 
 def event_time(value: object) -> int:
     """Epoch milliseconds from a number or ISO 8601. A time with no zone is UTC."""
-    millis = value if type(value) is int else _milliseconds(value)
+    millis = value if type(value) is int else milliseconds(value)
     if millis < EARLIEST_TIME:
         raise BadRecord(f"time {value} is before 1973: give epoch milliseconds, not seconds")
     if millis > time.time() * 1000 + MAX_CLOCK_LEAD:
@@ -107,7 +117,7 @@ def event_time(value: object) -> int:
     return millis
 
 
-def _milliseconds(value: object) -> int:
+def milliseconds(value: object) -> int:
     try:
         if isinstance(value, str):
             number = value.replace(".", "", 1).isdigit()

@@ -6,26 +6,12 @@ import msgspec
 
 from clickloop.config import Encoding
 from clickloop.errors import ClickloopError
+from clickloop.history import History
 
 encode = msgspec.msgpack.Encoder().encode
 
 
-class Showings(msgspec.Struct, array_like=True, gc=False):
-    """Ads that a user was shown, newest first, as columns."""
-
-    times: list[int]  # when each was shown or, if it was clicked, clicked
-    request_ids: list[str]
-    places: list[int]
-    ad_ids: list[str]
-    ids: list[bytes]
-
-
-class History(msgspec.Struct, array_like=True, tag="history/1", gc=False):
-    clicked: Showings
-    unclicked: Showings
-
-
-class Page(msgspec.Struct, array_like=True, tag="page/1", gc=False):
+class Page(msgspec.Struct, array_like=True, tag="page/2", gc=False):
     """A page's examples, one for each shown ad. The `bytes` of features are packed ids."""
 
     time: int
@@ -36,13 +22,31 @@ class Page(msgspec.Struct, array_like=True, tag="page/1", gc=False):
     ad_ids: list[str]
     ads: bytes
     slots: bytes  # a byte for each ad
-    clicked_ids: list[str]
-    clicked: bytes
-    unclicked_ids: list[str]
-    unclicked: bytes
+    since: int  # the page sees its user's past from this time, until just before its own
+    past: History
     labels: bytes  # a byte for each ad: 1 if it was clicked
     labelled: bool  # false if its clicks were lost in an outage
     sequence: int  # counts the partition's pages from 1
+
+    @property
+    def clicked(self) -> bytes:
+        ads = self.past.clicked
+        return b"".join(ads.ids[ads.between(self.since, self.time)])
+
+    @property
+    def unclicked(self) -> bytes:
+        ads = self.past.unclicked
+        return b"".join(ads.ids[ads.between(self.since, self.time)])
+
+    @property
+    def clicked_ids(self) -> list[str]:
+        ads = self.past.clicked
+        return list(ads.ad_ids[ads.between(self.since, self.time)])
+
+    @property
+    def unclicked_ids(self) -> list[str]:
+        ads = self.past.unclicked
+        return list(ads.ad_ids[ads.between(self.since, self.time)])
 
     def readable(self) -> dict[str, Any]:
         labels = self.labels if self.labelled else [None] * len(self.labels)
@@ -56,7 +60,7 @@ class Page(msgspec.Struct, array_like=True, tag="page/1", gc=False):
         }
 
 
-class Auction(msgspec.Struct, array_like=True, tag="auction/1", gc=False):
+class Auction(msgspec.Struct, array_like=True, tag="auction/2", gc=False):
     """A page, with its impression as it was sent: bids, prices and losing candidates."""
 
     page: Page

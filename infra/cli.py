@@ -10,6 +10,10 @@ from typing import NoReturn
 
 from clickloop.errors import ClickloopError
 
+_KPIS = ("rpm", "cy", "iy", "mliy", "cpc")
+_KEYS = "any key of [auction], bid, floor, budget, or one campaign's as in bid.NAME"
+_MODELS = "a version such as dstn/42, champion, shadow, or by default the logged scores"
+
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -62,9 +66,44 @@ def build_parser() -> argparse.ArgumentParser:
     command("join", "logs", "print the examples that files make, with no broker", "+")
     sub = command("train", "train", "train from Kafka or, with no broker, from files", "*", True)
     sub.add_argument("--predictions", metavar="F.csv", help="write scores made before learning")
+    sub.add_argument(
+        "--accept-click-rate", action="store_true", help="take the rate from here on as the usual"
+    )
     sub.add_argument("--drain", action="store_true", help=drain)
     sub = command("replay", "replay", "judge each new version on auctions that it has not learned")
     sub.add_argument("--drain", action="store_true", help=drain)
+    sub = command("whatif", "whatif", "estimate the KPIs under other settings or models", "*", True)
+    _add_auction_options(sub, "whatif")
+    sub.add_argument(
+        "--set", action="append", default=[], metavar="KEY=V1,V2", help=f"{_KEYS}; 0.1 or +10%%"
+    )
+    sub.add_argument("--model", action="append", default=[], metavar="M", help=_MODELS)
+    sub.add_argument("--by", metavar="FIELD", help="slice by a context field, or by campaign")
+    sub = command("tune", "tune", "search the auction's settings for a goal", "*", True)
+    _add_auction_options(sub, "tune")
+    sub.add_argument("--maximize", choices=_KPIS, default="rpm", help="default: %(default)s")
+    for option, example in (
+        ("--at-least", "cy=-1%%, which is the default"),
+        ("--at-most", "iy=+5%%"),
+    ):
+        sub.add_argument(
+            option, action="append", default=[], metavar="KPI=CHANGE", help=f"as in {example}"
+        )
+    sub.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=LOW..HIGH",
+        help="default: both reserves and the squash",
+    )
+    sub.add_argument("--model", metavar="M", help=_MODELS)
+    sub = command("crosscheck", "crosscheck", "estimate KPIs by importance sampling", "*", True)
+    _add_auction_options(sub)
+    sub.add_argument("--set", action="append", default=[], metavar="KEY=V", help=_KEYS)
+    sub.add_argument("--model", metavar="M", help=_MODELS)
+    sub.add_argument(
+        "--policy", metavar="P", help='with no auction: "uniform", or a log to show ads as often as'
+    )
     sub = command("market", "market", "send a synthetic market's events to Kafka, or write them")
     sub.add_argument("--requests", type=_positive, default=100_000, help="default: %(default)s")
     sub.add_argument("--rate", type=_positive, help="requests a second (default: no limit)")
@@ -77,13 +116,47 @@ def build_parser() -> argparse.ArgumentParser:
     command(
         "status", "status", "say what is running, how far behind, and what was rejected", "", True
     )
-    command("models", "versions", "list the versions and their verdicts", json=True)
+    sub = command("models", "versions", "list the versions; promote, pin or roll back", json=True)
+    _add_orders(sub)
     sub = command("report", "versions", "write the HTML report", json=True)
     sub.add_argument("--out", metavar="F.html", help="default: .clickloop/report.html")
+    sub.add_argument(
+        "--explain", type=_positive, metavar="VERSION", help="default: the one before the newest"
+    )
     return parser
 
 
+def _add_auction_options(sub: argparse.ArgumentParser, page: str = "") -> None:
+    sub.epilog = "With no FILE, it reads the auctions topic."
+    sub.add_argument(
+        "--since", metavar="TIME", help="as in 2026-01-31T09:00, or 2h for two hours ago"
+    )
+    sub.add_argument("--until", metavar="TIME")
+    if page:
+        sub.add_argument("--out", metavar="F.html", help=f"default: .clickloop/{page}.html")
+
+
+def _add_orders(models: argparse.ArgumentParser) -> None:
+    actions = models.add_subparsers(dest="action", metavar="ACTION")
+    for name, summary, count in (
+        ("promote", "make a model the champion", None),
+        ("pin", "make a model the champion, and keep it so whatever the verdicts", None),
+        ("unpin", "let verdicts choose the champion again", ""),
+        ("rollback", "pin an earlier model, and have the trainer go on from its version", "?"),
+    ):
+        sub = actions.add_parser(name, help=summary, description=summary)
+        sub.add_argument("--json", action="store_true", default=argparse.SUPPRESS)
+        if count != "":
+            sub.add_argument("model", nargs=count, metavar="MODEL", help="as in dstn/42, or 42")
+    sub.add_argument(
+        "--skip", nargs=2, metavar=("FROM", "TO"), help="event times that are never to be learned"
+    )
+    sub.epilog = "By default: the last version before --skip, or else the previous champion."
+
+
 def main() -> NoReturn:
+    # NumPy's small products gain nothing from more threads, which spin while they wait.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     parser = build_parser()
     arguments = parser.parse_args()
     if getattr(arguments, "clicks", None) and not arguments.files:

@@ -28,11 +28,12 @@ def describe(scrape: Scrape) -> str:
             f"{count('join_open_pages')} open pages, {count('join_rejects_total')} rejects"
         ) + "".join(f", WAITING for {topic}" for topic in silent)
     if scrape.service == "trainer":
+        alarms = scrape.by("train_click_rate_alarm", "kind")
         aucs = ", ".join(f"{m} {auc:.3f}" for m, auc in scrape.by("train_auc", "model").items())
         return (
             f"{count('train_examples_total')} examples, lag {count('train_lag_records')}, "
             f"version {count('train_version')}, AUC {aucs or '-'}"
-        )
+        ) + "".join(f", STOPPED by a click-rate {kind}" for kind, on in alarms.items() if on)
     champions = [f"{m}/{v:.0f}" for m, v in scrape.by("replay_champion_version", "model").items()]
     return f"{count('replay_verdicts_total')} verdicts, champion {''.join(champions) or '-'}"
 

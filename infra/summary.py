@@ -22,7 +22,7 @@ class Summary:
 
     @classmethod
     def of(cls, registry: Registry, after: int = 0, rejects: int = 0) -> "Summary":
-        manifests = [manifest for manifest in registry.manifests() if manifest.version > after]
+        manifests = registry.manifests(after)
         verdicts = [v for manifest in manifests for v in registry.verdicts(manifest.version)]
         return cls(manifests, verdicts, registry.pointer().champion, rejects)
 

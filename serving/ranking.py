@@ -6,28 +6,26 @@ from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from clickloop.config import AuctionConfig
 from serving.auction import LOST, Bids, Floats, Ints, Placement, in_page_order, run_auction
 from trainer.batch import Collator
-from trainer.manifest import Manifest
-from trainer.models import MODELS, Model
-from trainer.registry import Registry
+from trainer.model import Model
 
 _BATCH = 1024  # ads scored at once: about what the CPU's cache holds
 
 
 @dataclass
 class Requests:
-    """Packed ids: `ads` for each candidate of `bids`, and the rest for each request."""
+    """Packed ids: `ads` and `derived` for each candidate of `bids`, and the rest for each request."""
 
     bids: Bids
     ads: list[bytes]
     contexts: list[bytes]
     clicked: list[bytes]
     unclicked: list[bytes]
+    derived: Ints | None = None  # [candidates, derived fields]
 
 
 class Scorer(Protocol):
@@ -69,14 +67,7 @@ class ModelScorer:
 
     def __post_init__(self) -> None:
         self.reads_ads_above = self.model.reads_ads_above
-        blueprint = self.model.blueprint
-        self._collate = Collator(blueprint.fields, blueprint.contextual)
-
-    @classmethod
-    def load(cls, registry: Registry, manifest: Manifest, name: str) -> "ModelScorer":
-        model = MODELS[name](manifest.blueprint)
-        model.load(safetensors.torch.load(registry.weights(manifest, name)))
-        return cls(model)
+        self._collate = Collator(self.model.blueprint)
 
     @torch.inference_mode()
     def logits(self, requests: Requests, chosen: Ints, above: Ints | None = None) -> Floats:
@@ -85,8 +76,11 @@ class ModelScorer:
         slates = [_Slate(*part) for part in parts]
         winners = None if above is None else _by_request(requests, above)
         logits = [np.empty(0)]
-        for span in _batches(np.searchsorted(_requests_of(requests, chosen), range(len(ads)))):
-            batch = self._collate(slates[span], None if winners is None else winners[span])
+        firsts = np.searchsorted(_requests_of(requests, chosen), range(len(ads) + 1))
+        for span in _batches(firsts[:-1]):
+            own = chosen[firsts[span.start] : firsts[span.stop]]
+            derived = None if requests.derived is None else requests.derived[own]
+            batch = self._collate(slates[span], derived, None if winners is None else winners[span])
             if batch.targets.size:
                 logits.append(self.model(batch.map(torch.from_numpy)).numpy())
         return np.concatenate(logits)

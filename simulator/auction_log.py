@@ -1,97 +1,182 @@
 """Logged auctions, rebuilt as arrays so that they can be run again."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import get_args
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, get_args
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from clickloop.ads import AdHasher
 from clickloop.config import Encoding
 from clickloop.errors import BadRecord
-from clickloop.events import Ad, Bidders, Decoder
+from clickloop.events import Bidder, Bidders, Decoder
 from clickloop.features import Fields, Hasher
 from clickloop.records import Auction, Page
 from serving.auction import LOST, Bids, Floats, Ints
 from serving.ranking import Requests
+from trainer.derived import Counters, ad_keys
+
+NONE = 0
+"""The key of a missing campaign or value."""
+
+_CANDIDATES = 20_000  # in one `AuctionLog`, about
+_MOST_NAMES = 100_000
 
 _log = logging.getLogger("clickloop")
 
 
+def key_of(name: str) -> int:
+    return xxh3_64_intdigest(name.encode()) >> 1
+
+
 @dataclass
 class AuctionLog:
+    """A run of requests. Keys stand for names, and NaN for a number that was not logged."""
+
     requests: Requests
-    users: Ints  # for each request, numbered from 0; an anonymous request is a user of its own
-    bidding: NDArray[np.bool_]  # for each request: whether all its candidates have bids
     unreadable: int  # requests left out
-    shown: Ints  # the candidates on the logged pages, as they were listed
+    shown: Ints  # the candidates on the logged pages: by request, top first
+    # For each request:
+    times: Ints
+    users: Ints  # keys; an anonymous request is a user of its own
+    values: Ints  # keys of its value in the context field that results are sliced by
     # For each candidate:
-    ad_numbers: Ints  # one for each `ad_id`, from 0
+    ads: Ints  # keys
+    campaigns: Ints  # keys
     slots: Ints
     labels: Ints
-    pctrs: Floats  # as logged, or NaN
+    prices: Floats
+    budgets: Floats
+    propensities: Floats
+    shadow_pctrs: Floats
+    pctrs: Floats  # [passes, candidates]; a winner keeps its last
+    names: dict[int, str] = field(default_factory=dict)  # of the campaigns and values
 
-    @property
-    def can_rerun(self) -> bool:
-        """Without bids there is no auction, and without losers no choice or second price."""
-        return bool((self.bidding[self.requests.bids.requests()] & (self.slots == LOST)).any())
+    def wherever(self, faults: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """For each request, whether any of its candidates has a fault."""
+        return np.bincount(self.requests.bids.requests()[faults], minlength=len(self.times)) > 0
 
 
-def rebuild(auctions: Iterable[Auction], fields: Fields) -> AuctionLog:
+class Rebuilder:
     """Hashes contexts and ads afresh: a model may read features that the join no longer does."""
-    hash_context = Hasher(fields.context)
-    readers = {e: (Decoder(Bidders, e), AdHasher(fields.ad, e)) for e in get_args(Encoding)}
-    pages: list[Page] = []
-    contexts: list[bytes] = []
-    packed: list[bytes] = []
-    ads: list[Ad] = []
-    starts, unreadable = [0], 0
-    shown: list[int] = []
-    for auction in auctions:
-        page, (decode, hash_ads) = auction.page, readers[auction.encoding]
-        try:
-            event = decode(auction.impression)
-            # Some servers list the winners among the candidates too.
-            losers = {str(ad.ad_id): ad for ad in event.candidates or []}
-            listed = (event.ads or []) + [a for k, a in losers.items() if k not in page.ad_ids]
-            order = sorted(range(len(listed)), key=[str(ad.ad_id) for ad in listed].__getitem__)
-            bidders = [listed[k] for k in order]
-            context, ids = hash_context(page.user_id, event.context or {}), hash_ads(bidders)
-        except BadRecord as error:
-            if not unreadable:
-                _log.warning("cannot rebuild the auction of request %r: %s", page.request_id, error)
-            unreadable += 1
-            continue
-        shown += [len(ads) + order.index(place) for place in range(len(page.ad_ids))]
-        pages.append(page)
-        contexts.append(context)
-        packed += ids[1]
-        ads += bidders
-        starts.append(len(ads))
 
-    bids = Bids(
-        np.array(starts),
-        np.array([ad.bid for ad in ads], float),
-        np.array([ad.floor or 0 for ad in ads], float),
-    )
-    slots, labels = np.full(len(ads), LOST), np.zeros(len(ads), np.int64)
-    slots[shown] = np.frombuffer(b"".join(page.slots for page in pages), np.uint8)
-    labels[shown] = np.frombuffer(b"".join(page.labels for page in pages), np.uint8)
-    return AuctionLog(
-        Requests(bids, packed, contexts, [p.clicked for p in pages], [p.unclicked for p in pages]),
-        _numbered(page.user_id or n for n, page in enumerate(pages)),
-        np.bincount(bids.requests(), np.isnan(bids.bids), len(pages)) == 0,
-        unreadable,
-        np.array(shown, np.int64),
-        _numbered(str(ad.ad_id) for ad in ads),
-        slots,
-        labels,
-        np.array([ad.pctr for ad in ads], float),
-    )
+    def __init__(
+        self, fields: Fields | None = None, counters: Counters | None = None, by: str = ""
+    ) -> None:
+        """With no `fields`, no model can score the result. `by` names a context field."""
+        self._hash_context = fields and Hasher(fields.context)
+        self._hash_ads = {e: fields and AdHasher(fields.ad, e) for e in get_args(Encoding)}
+        self._decode = {e: Decoder(Bidders, e) for e in get_args(Encoding)}
+        self._counters = counters
+        self._by = by
+        self._keys: dict[object, int] = {None: NONE}
+        self._warned = False
+
+    def __call__(self, auctions: Iterable[Auction]) -> Iterator[AuctionLog]:
+        read: list[_Read] = []
+        size = unreadable = 0
+        for auction in auctions:
+            try:
+                read.append(self._read(auction))
+                size += 1 + len(read[-1].bidders)
+            except BadRecord as error:
+                if not self._warned:
+                    self._warned, request = True, auction.page.request_id
+                    _log.warning("cannot rebuild the auction of request %r: %s", request, error)
+                unreadable += 1
+            if size >= _CANDIDATES:
+                yield self._arrays(read, unreadable)
+                read, size, unreadable = [], 0, 0
+        if read or unreadable:
+            yield self._arrays(read, unreadable)
+
+    def _read(self, auction: Auction) -> "_Read":
+        page, hash_ads = auction.page, self._hash_ads[auction.encoding]
+        event = self._decode[auction.encoding](auction.impression)
+        # Some servers list the winners among the candidates too.
+        losers = {str(ad.ad_id): ad for ad in event.candidates or []}
+        for ad_id in page.ad_ids:
+            losers.pop(ad_id, None)
+        listed, ad_ids = [*(event.ads or []), *losers.values()], [*page.ad_ids, *losers]
+        order = sorted(range(len(listed)), key=ad_ids.__getitem__)
+        places = sorted(range(len(order)), key=order.__getitem__)[: len(page.ad_ids)]
+        context = event.context or {}
+        read = _Read(page, [listed[k] for k in order], places, _text(context.get(self._by)))
+        if self._hash_context and hash_ads:
+            read.context = self._hash_context(page.user_id, context)
+            read.packed = hash_ads(read.bidders)[1]
+        return read
+
+    def _arrays(self, read: list["_Read"], unreadable: int) -> AuctionLog:
+        pages, ads = [r.page for r in read], [ad for r in read for ad in r.bidders]
+        sizes = np.array([len(r.bidders) for r in read], np.int64)
+        starts = np.append(0, sizes.cumsum())
+        shown = np.array([k for r in read for k in r.places], np.int64)
+        shown += starts[:-1].repeat([len(r.places) for r in read])
+        slots, labels = np.full(len(ads), LOST), np.zeros(len(ads), np.int64)
+        slots[shown] = np.frombuffer(b"".join([page.slots for page in pages]), np.uint8)
+        labels[shown] = np.frombuffer(b"".join([page.labels for page in pages]), np.uint8)
+        floors = np.array([ad.floor or 0 for ad in ads], float)
+        bids = Bids(starts, np.array([ad.bid for ad in ads], float), floors)
+        requests = Requests(bids, [], [], [], [])
+        if self._hash_context:
+            requests.ads = [packed for r in read for packed in r.packed]
+            requests.contexts = [r.context for r in read]
+            requests.clicked = [page.clicked for page in pages]
+            requests.unclicked = [page.unclicked for page in pages]
+        if self._counters:
+            requests.derived = self._counters.derive(pages, ad_keys(requests.ads), sizes)
+        campaigns, values = [ad.campaign for ad in ads], [r.value for r in read]
+        return AuctionLog(
+            requests,
+            unreadable,
+            shown[np.lexsort((slots[shown], bids.requests()[shown]))],
+            np.array([page.time for page in pages], np.int64),
+            np.array([key_of(page.user_id or page.request_id) for page in pages], np.int64),
+            self._keyed(values),
+            self._keyed([ad.ad_id for ad in ads]),
+            self._keyed(campaigns),
+            slots,
+            labels,
+            np.array([ad.price for ad in ads], float),
+            np.array([ad.budget for ad in ads], float),
+            np.array([ad.propensity for ad in ads], float),
+            np.array([ad.shadow_pctr for ad in ads], float),
+            _by_pass(ads),
+            {key_of(str(name)): str(name) for name in {*campaigns, *values} - {None}},
+        )
+
+    def _keyed(self, names: list[Any]) -> Ints:
+        if len(self._keys) > _MOST_NAMES:
+            self._keys = {None: NONE}
+        self._keys |= {name: key_of(str(name)) for name in set(names).difference(self._keys)}
+        return np.fromiter(map(self._keys.__getitem__, names), np.int64, len(names))
 
 
-def _numbered(keys: Iterable[object]) -> Ints:
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+@dataclass(slots=True)
+class _Read:
+    page: Page
+    bidders: list[Bidder]  # in order of `ad_id`
+    places: list[int]  # of the shown ads among them
+    value: str | None
+    context: bytes = b""
+    packed: tuple[bytes, ...] = ()
+
+
+def _text(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.encode(value).decode()
+
+
+def _by_pass(ads: list[Bidder]) -> Floats:
+    earlier = {k: ad.earlier_pctrs for k, ad in enumerate(ads) if ad.earlier_pctrs}
+    passes = 1 + max(map(len, earlier.values()), default=0)
+    pctrs = np.tile(np.array([ad.pctr for ad in ads], float), (passes, 1))
+    for k, scores in earlier.items():
+        pctrs[: len(scores), k] = np.array(scores, float)
+    return pctrs

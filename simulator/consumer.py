@@ -17,10 +17,11 @@ from clickloop.records import Auction
 from clickloop.signals import Signals
 from clickloop.verdict import Verdict
 from simulator import metrics
-from simulator.gate import next_to_judge
+from simulator.gate import infidelity, next_to_judge
 from simulator.trial import Trial, dismiss
 from simulator.unseen import UnseenAuctions
 from trainer.manifest import Manifest, split_name
+from trainer.orders import Pointer
 from trainer.registry import DamagedVersion, Registry
 
 _log = logging.getLogger("clickloop")
@@ -43,6 +44,7 @@ class ReplayConsumer:
             draining = signals.drain  # read first: by then the last version is in the registry
             waiting = self._waiting()
             metrics.WAITING.set(len(waiting))
+            metrics.champion(registry.pointer().champion)
             if waiting:
                 enough = settings.least_requests if draining else settings.requests
                 kept = waiting[-max(1, self._config.train.keep - 1) :]  # safe from the next pruning
@@ -53,10 +55,16 @@ class ReplayConsumer:
                 time.sleep(0.25)
 
     def _waiting(self) -> list[Manifest]:
-        manifests = []
+        manifests, orders = [], self._registry.orders()
         for version in sorted(set(self._registry.versions()) - set(self._registry.judged())):
             with contextlib.suppress(DamagedVersion):
-                manifests.append(self._registry.manifest(version))
+                manifest = self._registry.manifest(version)
+                if orders.abandons(manifest):
+                    self._record(
+                        manifest, dismiss(manifest, None, "superseded", "it was rolled back")
+                    )
+                else:
+                    manifests.append(manifest)
         return manifests
 
     def _judge(self, challenger: Manifest, waiting: list[Manifest]) -> None:
@@ -76,20 +84,31 @@ class ReplayConsumer:
                 trial.oppose(registry, pointer.champion)
             except DamagedVersion as error:
                 _log.warning("judging as if there were no champion: %s", error)
-        auctions = self._gather(trial)
-        if not self._signals.stop:
-            with metrics.SECONDS.time():
-                verdicts = trial.verdicts(auctions)
+        auctions = self._gather(trial, pointer.obeyed)
+        if self._interrupted(pointer.obeyed):
+            return
+        with metrics.SECONDS.time():
+            verdicts = trial.verdicts(auctions, self._crowns(pointer))
+        if registry.orders().serial == pointer.obeyed:
             self._record(challenger, verdicts)
 
-    def _gather(self, trial: Trial) -> list[Auction]:
+    def _interrupted(self, obeyed: int) -> bool:
+        """An order may have changed the champion, so the trial starts again."""
+        return self._signals.stop or self._registry.orders().serial != obeyed
+
+    def _crowns(self, pointer: Pointer) -> bool:
+        return self._config.replay.promotion == "automatic" and not pointer.pinned
+
+    def _gather(self, trial: Trial, obeyed: int) -> list[Auction]:
         """Waits for enough requests. Past the deadline or a feed's end, fewer will do."""
         settings, signals = self._config.replay, self._signals
         deadline = time.monotonic() + settings.deadline / 1000
         unseen = UnseenAuctions(self._kafka, [manifest.position for manifest in trial.manifests])
         reader, auctions = unseen.reader, unseen.auctions
         with contextlib.closing(reader):
-            while len(auctions) < settings.requests and not (signals.stop or reader.stopped):
+            while len(auctions) < settings.requests and not reader.stopped:
+                if self._interrupted(obeyed):
+                    break
                 if signals.drain:
                     reader.stop_at_present_end()
                 unseen.read(settings.requests)
@@ -104,19 +123,17 @@ class ReplayConsumer:
         self._act_on(verdicts)
         metrics.count(verdicts)
         for verdict in verdicts:
-            _log.info("%s: %s (%s)", verdict.model, verdict.verdict, verdict.reason)
+            level = logging.WARNING if infidelity(verdict.evidence) else logging.INFO
+            _log.log(level, "%s: %s (%s)", verdict.model, verdict.verdict, verdict.reason)
 
     def _act_on(self, verdicts: list[Verdict]) -> None:
         pointer = self._registry.pointer()
         winners = [verdict.model for verdict in verdicts if verdict.verdict == "promote"]
         if pointer.judging == split_name(verdicts[0].model)[1]:
             pointer.judging = None
-            if winners:
-                pointer.predecessor, pointer.champion = pointer.champion, winners[-1]
+            if winners and self._crowns(pointer):
+                pointer.crown(winners[-1])
             self._registry.point(pointer)
-        if pointer.champion:
-            model, version = split_name(pointer.champion)
-            metrics.CHAMPION.clear()
-            metrics.CHAMPION.labels(model).set(version)
+        metrics.champion(pointer.champion)
         for verdict in verdicts:
             self._announcer.announce(verdict.model, verdict)

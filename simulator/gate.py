@@ -6,7 +6,7 @@ from clickloop.verdict import Delta, Evidence, Outcome
 from trainer.manifest import Manifest
 
 _LEAST_CLICKS = 30
-_MOST_UNREBUILT = 0.02
+MOST_INFIDELITY = 0.02
 _MOST_UNSUPPORTED = 0.05
 _NEGLIGIBLE = 0.005  # a relative loss that is not worth a stale champion, however sure it is
 _LIKELY_LOSS = 0.01  # one that is too large to risk, however unsure
@@ -25,27 +25,37 @@ def next_to_judge(waiting: Sequence[Manifest], requests: int) -> Manifest:
 
 def decide(evidence: Evidence, successor: bool, least_requests: int) -> tuple[Outcome, str]:
     """A `successor` is a later version of the champion's own model, with the same fields."""
-    if evidence.unrebuilt > _MOST_UNREBUILT:
-        return "withheld", f"{evidence.unrebuilt:.1%} of the auctions are unreadable or lack a bid"
+    if fault := infidelity(evidence):
+        return "withheld", fault
     if evidence.requests < least_requests or evidence.clicks < _LEAST_CLICKS or not evidence.delta:
         return "withheld", (
             f"only {evidence.requests:,} requests and {evidence.clicks:,} clicks came after it; "
             f"it takes {least_requests:,} and {_LEAST_CLICKS}"
         )
-    loss, rpm = evidence.delta["log_loss"], evidence.delta.get("rpm")
+    loss, rpm = evidence.delta.get("log_loss", Delta(0, 0, 0)), evidence.delta.get("rpm")
     accuracy = Delta(-loss.value, -loss.high, -loss.low)
     if rpm is None:
         outcome, why = _weigh(accuracy, successor)
         return outcome, f"{why}: log loss {loss}; accuracy alone, as no bids or losers are logged"
+    if evidence.unsupported > _MOST_UNSUPPORTED:
+        moved = f"{evidence.unsupported:.1%} of revenue"
+        return "withheld", f"it moves {moved} to ads or slots that were hardly ever shown"
     if _shown_worse(accuracy):
         return "reject", f"less accurate: log loss {loss}"
     outcome, why = _weigh(rpm, successor)
-    if outcome == "promote" and evidence.unsupported > _MOST_UNSUPPORTED:
-        return (
-            "withheld",
-            f"it moves {evidence.unsupported:.1%} of revenue to ads hardly ever shown",
-        )
     return outcome, f"{why}: RPM {rpm}"
+
+
+def infidelity(evidence: Evidence) -> str:
+    """Why the replay cannot be trusted to be like the real auctions, if it cannot."""
+    for share, fault in (
+        (evidence.unrebuilt, "are unreadable, or lack a bid or a score"),
+        (evidence.rerun_error, "come out otherwise than logged: set [auction] to match your own"),
+        (evidence.failed, "could not be simulated, since a model gave no finite score"),
+    ):
+        if share > MOST_INFIDELITY:
+            return f"{share:.1%} of the auctions {fault}"
+    return ""
 
 
 def _shown_worse(gain: Delta) -> bool:
@@ -58,7 +68,7 @@ def _weigh(gain: Delta, successor: bool) -> tuple[Outcome, str]:
     if _shown_worse(gain):
         return "reject", "worse"
     if not successor:
-        return "reject", "another model or field list has to win"
+        return "reject", "not shown to be better"
     if gain.value < -_LIKELY_LOSS:
         return "withheld", "it may be worse"
     return "promote", "fresher, and no worse"

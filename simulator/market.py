@@ -27,6 +27,8 @@ _DEVICES = ("ios", "android", "desktop")
 _AGES = ("18-24", "25-34", "35-49", "50-64", "65+")
 _FORMATS = ("text", "image", "video")
 
+CAMPAIGNS = 20
+
 _BASE = -2.9
 _RELEVANCE = 1.0
 _FATIGUE = -0.3  # for each ad of the category on the user's last page
@@ -48,6 +50,11 @@ class Traffic:
     ads: Ints
     categories: Ints
     logits: Floats  # in the top slot
+    parts: dict[str, Floats]  # that add up to them
+
+    @staticmethod
+    def handicap(slots: Any, beneath_a_rival: Any) -> Any:
+        return _POSITION * slots + _RIVALRY * beneath_a_rival
 
     def click_rates(self, slots: Ints) -> Floats:
         """The truth, for any way of filling the pages."""
@@ -55,20 +62,27 @@ class Traffic:
         top = shown[np.searchsorted(requests[shown], requests[shown])]
         rival = (self.categories[shown] == self.categories[top]) & (shown != top)
         rates = np.zeros(len(slots))
-        rates[shown] = probabilities(
-            self.logits[shown] + _POSITION * slots[shown] + _RIVALRY * rival
-        )
+        rates[shown] = probabilities(self.logits[shown] + self.handicap(slots[shown], rival))
         return rates
 
 
 class Market:
     def __init__(
-        self, seed: int = 0, users: int = 2000, ads: int = 200, candidates: int = 10
+        self,
+        seed: int = 0,
+        users: int = 2000,
+        ads: int = 200,
+        candidates: int = 10,
+        duds: float = 0,
     ) -> None:
-        """`ads` are live at any time, and a request has `candidates` of them."""
+        """`ads` are live at any time, and a request has `candidates` of them.
+
+        A share `duds` of them are hardly ever clicked.
+        """
         random = self.random = np.random.default_rng(seed)
         categories = len(_CATEGORIES)
         self._candidates = candidates
+        self._duds = duds
         self._activity = random.lognormal(0, 0.7, users)
         self._devices = random.integers(len(_DEVICES), size=users)
         self._ages = random.integers(len(_AGES), size=users)
@@ -84,6 +98,8 @@ class Market:
     def _new_ads(self, count: int) -> Any:
         random = self.random
         quality = random.normal(0, 0.5, count)
+        if self._duds:
+            quality -= 3 * (random.random(count) < self._duds)
         columns = {
             "category": random.integers(len(_CATEGORIES), size=count),
             "format": random.integers(len(_FORMATS), size=count),
@@ -113,17 +129,16 @@ class Market:
             np.full(len(ads), 0.05),
         )
         user, category = users[bids.requests()], ads["category"]
-        logits = (
-            _BASE
-            + ads["quality"]
-            + self._tastes[user, category]
-            + _RELEVANCE * (category == topics[bids.requests()])
-            + self._age_by_category[self._ages[user], category]
-            + self._device_by_format[self._devices[user], ads["format"]]
-            + _DRIFT * np.sin(2 * np.pi * first / _DRIFT_PERIOD + self._phases[category])
-            + _FATIGUE * self._last_page[user, category]
-        )
-        return Traffic(first, users, topics, bids, numbers, category, logits)
+        parts = {
+            "quality": _BASE + ads["quality"],
+            "taste": self._tastes[user, category],
+            "relevance": _RELEVANCE * (category == topics[bids.requests()]),
+            "age": self._age_by_category[self._ages[user], category],
+            "device": self._device_by_format[self._devices[user], ads["format"]],
+            "drift": _DRIFT * np.sin(2 * np.pi * first / _DRIFT_PERIOD + self._phases[category]),
+            "fatigue": _FATIGUE * self._last_page[user, category],
+        }
+        return Traffic(first, users, topics, bids, numbers, category, sum(parts.values()), parts)
 
     def serve(self, config: AuctionConfig, traffic: Traffic) -> Placement:
         """The incumbent's pages, which the users then tire of."""
@@ -132,10 +147,14 @@ class Market:
         guesses = _BASE + self._catalogue[traffic.ads]["reputation"] + _RELEVANCE * relevant
         pctrs = probabilities(guesses + self.random.normal(0, 0.3, len(guesses))).round(5)
         placement = run_auction(config, traffic.bids, lambda _: pctrs)
+        self.show(traffic, placement)
+        return placement
+
+    def show(self, traffic: Traffic, placement: Placement) -> None:
+        requests = traffic.bids.requests()
         shown = placement.slots != LOST
         self._last_page[traffic.users] = 0
         np.add.at(self._last_page, (traffic.users[requests[shown]], traffic.categories[shown]), 1)
-        return placement
 
     def context(self, user: int, topic: int) -> dict[str, str]:
         return {
@@ -148,4 +167,4 @@ class Market:
         """Ids sort as their numbers do, as the auction's ties need."""
         category, format_, price = self._catalogue[ad].item()[:3]
         features = {"category": _CATEGORIES[category], "format": _FORMATS[format_], "price": price}
-        return {"ad_id": f"ad{ad:06}", "features": features}
+        return {"ad_id": f"ad{ad:06}", "campaign": f"c{ad % CAMPAIGNS}", "features": features}

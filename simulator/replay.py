@@ -1,177 +1,202 @@
-"""Reruns logged auctions for a champion and a challenger, and says how the KPIs would differ.
+"""Reruns logged auctions for a baseline and for some settings, and says how the KPIs would differ.
 
-Bids are held fixed. Intervals come from resampling whole users and fitting the click model again
-each time, so they include its error.
+One judge gives the clicks on every side's pages, the baseline's included. Bids are held as logged,
+unless a setting changes them.
 """
 
-import math
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from clickloop.config import AuctionConfig
-from clickloop.verdict import KPIS, Delta, Evidence
-from serving.auction import LOST, Floats, Ints, in_page_order
-from serving.ranking import Requests, Scorer, probabilities, rank
+from clickloop.verdict import Evidence
+from serving.auction import LOST, Floats, Ints
+from simulator import estimates, grid
 from simulator.auction_log import AuctionLog
-from simulator.judge import JudgeFeatures, Scored
-from simulator.probit import Probit
+from simulator.budgets import Accounts
+from simulator.contenders import Contender, Version
+from simulator.estimates import CLUSTERS, Side
+from simulator.fidelity import last_shown
+from simulator.judge import SLOT_SHOWINGS, Facts, Judge, slot_kinds
+from simulator.logbook import Logbook
+from simulator.settings import Setting
+from simulator.sheet import Sheet
+from simulator.showings import Showings, facts_of, judge_depth
+from simulator.slices import Slices
 
-_RESAMPLES = 60
-_T_95 = 2.0  # Student's t for that many
-_HARDLY_SHOWN = 3  # times in the log
-_TINY = 1e-6
-_NEED_CLICKS = ("rpm", "cy", "cpc")
-_MOVED_BIAS, _UNSEEN_BIAS = 0.02, 0.2  # set on other markets than `benchmarks.replay` checks
-
-
-class Contender(Scorer, Protocol):
-    def position_effects(self, slots: Ints) -> Floats: ...
-
-
-class Incumbent:
-    """What a first version has to beat: the log's own scores, or else the average click rate.
-
-    It is given the level and position effects that suit the log best, which the scores may lack.
-    """
-
-    reads_ads_above = False
-
-    def __init__(self, log: AuctionLog) -> None:
-        known, labels, slots = ~np.isnan(log.pctrs), log.labels[log.shown], log.slots[log.shown]
-        logged = bool(known.any() and known.mean() > 0.98)
-        self.name = "logged scores" if logged else "average click rate"
-        average = (labels.sum() + 0.5) / (len(labels) + 1)
-        rates = np.where(known & logged, log.pctrs, average).clip(_TINY, 1 - _TINY)
-        self._logits: Floats = np.log(rates / (1 - rates))
-        self._effects = np.zeros(256)
-        for _ in range(20):  # Newton's method, with a standard normal prior
-            rates = probabilities(self._logits[log.shown] + self._effects[slots])
-            slope = np.bincount(slots, labels - rates, 256) - self._effects
-            self._effects += (slope / (np.bincount(slots, rates * (1 - rates), 256) + 1)).clip(
-                -1, 1
-            )
-
-    def logits(self, requests: Requests, chosen: Ints, above: Ints | None = None) -> Floats:
-        return self._logits[chosen]
-
-    def position_effects(self, slots: Ints) -> Floats:
-        return self._effects[slots]
-
-
-class _Pages(NamedTuple):
-    """One contender's pages: an entry for each ad on them."""
-
-    candidates: Ints
-    users: Ints
-    prices: Floats
-    mainline: Floats
-    hardly_shown: Floats
-    features: Floats
+_SLOPE_REQUESTS = 5000  # enough to tell how the KPIs depend on the judge's weights
+_AT_ONCE = 256  # settings
 
 
 @dataclass
-class Replay:
-    """Each contender's auctions are run once, however many others it is compared with."""
+class Result:
+    evidence: Evidence
+    slices: dict[str, Evidence] = field(default_factory=dict)
 
-    config: AuctionConfig
+
+class Pages(NamedTuple):
+    """One setting's pages, with an entry for each of a log's candidates."""
+
     log: AuctionLog
+    slots: Ints
+    prices: Floats
+    rates: Floats
 
-    def __post_init__(self) -> None:
-        self._users = self.log.users[self.log.requests.bids.requests()]  # of each candidate
-        self._auctions: dict[int, tuple[Contender, Ints, Ints, Floats]] = {}
 
-    def compare(self, champion: Contender, challenger: Contender) -> Evidence:
-        log, sides = self.log, (champion, challenger)
-        slots, labels = log.slots[log.shown], log.labels[log.shown]
-        total = len(log.users) + log.unreadable
-        evidence = Evidence(len(log.users), int(labels.sum()))
-        rebuilt = log.bidding.sum() if log.can_rerun else len(log.users)
-        evidence.unrebuilt = float(1 - rebuilt / total) if total else 0.0
-        if not 0 < evidence.clicks < len(labels):
-            return evidence
-        logged = self._score(log.shown, slots, sides)
-        logits = np.stack(logged[1:]) + [side.position_effects(slots) for side in sides]
-        losses = np.logaddexp(0, logits) - labels * logits
-        judge = JudgeFeatures(logged)
-        features = judge(logged)
-        pages = [self._pages(side, sides, judge) for side in sides] if log.can_rerun else []
+class Replay:
+    def __init__(
+        self, logbook: Logbook, baseline: Contender, challenger: Contender, judge: str
+    ) -> None:
+        self._logbook, self._sides = logbook, (baseline, challenger)
+        self._kinds = slot_kinds(logbook.slots)
+        showings = Showings.of(logbook, self._sides)
+        self._judge = self._losses = None
+        if 0 < showings.labels.sum() < len(showings.labels):
+            self._losses = showings.losses(self._sides) / len(showings.labels)
+            if logbook.has("bid"):
+                kinds = self._kinds[showings.slots]
+                self._kinds = self._kinds.clip(max=kinds.max())
+                self._judge = Judge(
+                    judge, showings.facts, kinds, showings.labels, showings.clusters
+                )
 
-        def measure(weights: Ints) -> Floats:
-            """[side, measure], counting each user `weights` times."""
-            repeats = weights[self._users[log.shown]]
-            loss = losses @ repeats / max(1, repeats.sum())
-            if not pages:
-                return np.asarray(loss[:, None])
-            probit = Probit.fit(features, labels, repeats)
-            requests = int(weights[log.users] @ log.bidding)
-            return np.column_stack([loss, [_kpis(p, probit, weights, requests) for p in pages]])
-
-        users, random = log.users.max() + 1, np.random.default_rng(0)
-        values = measure(np.ones(users, np.int64))
-        resampled = [_change(*measure(random.poisson(1, users))) for _ in range(_RESAMPLES)]
-        margins = _T_95 * np.std(resampled, axis=0, ddof=1)
-        allowance = self._allowance(pages, Probit.fit(features, labels)) if pages else 0
-        names = ("log_loss", *KPIS) if pages else ("log_loss",)
-        for k, name in enumerate(names):
-            change, margin = float(_change(*values)[k]), float(margins[k])
-            margin = math.hypot(margin, allowance * (name in _NEED_CLICKS))
-            evidence.baseline[name], evidence.candidate[name] = values[:, k].tolist()
-            evidence.delta[name] = Delta(change, change - margin, change + margin)
-        if pages:
-            evidence.unsupported = max(0.0, float(values[1, -1] - values[0, -1]))
+    def accuracy(self, challenger: bool = True) -> Evidence:
+        """What can be said with no auction."""
+        logbook = self._logbook
+        evidence = Evidence(logbook.requests, logbook.clicks)
+        evidence.unrebuilt = logbook.unreadable / max(1, logbook.requests + logbook.unreadable)
+        if self._losses is not None and challenger:
+            evidence.baseline["log_loss"], evidence.candidate["log_loss"] = self._losses.sum(
+                1
+            ).tolist()
+            evidence.delta["log_loss"] = estimates.loss_change(self._losses)
         return evidence
 
-    def _allowance(self, pages: list[_Pages], probit: Probit) -> float:
-        """For the click model's bias, which resampling cannot see. It counts only where the two
-        sides show different ads, and most where one side strays further from the logged pages.
-        """
-        shares = np.zeros((2, len(self.log.slots)))  # of each side's clicks, by candidate
-        for own, side in zip(shares, pages, strict=True):
-            clicks = probit.predict(side.features)
-            own[side.candidates] = clicks / clicks.sum()
-        moved = shares[:, shares.min(0) == 0].sum() / 2
-        champion, challenger = shares[:, self.log.slots == LOST].sum(1)
-        return float(min(_MOVED_BIAS, moved) + _UNSEEN_BIAS * abs(challenger - champion))
+    def run(self, settings: Sequence[Setting], by: str = "") -> list[Result]:
+        """`by` is "campaign", or the context field that the logbook was rebuilt with."""
+        if self._judge is None:
+            return [Result(self.accuracy(setting.challenger)) for setting in settings]
+        parts = (settings[k : k + _AT_ONCE] for k in range(0, len(settings), _AT_ONCE))
+        return [result for part in parts for result in self._run(part, Slices(self._logbook, by))]
 
-    def _score(self, chosen: Ints, slots: Ints, sides: tuple[Contender, Contender]) -> Scored:
-        champion, challenger = (side.logits(self.log.requests, chosen) for side in sides)
-        return Scored(slots, champion, challenger)
+    def _run(self, settings: Sequence[Setting], slices: Slices) -> Iterator[Result]:
+        assert self._judge is not None
+        logbook, covariance = self._logbook, self._judge.covariance
+        run = _Run([Setting(), *settings], slices, len(covariance))
+        for sheet in logbook.sheets:
+            self._auctions(run, sheet)
+        sums, slopes = run.totals
+        total = logbook.requests + logbook.unreadable
 
-    def _pages(
-        self, ranker: Contender, sides: tuple[Contender, Contender], judge: JudgeFeatures
-    ) -> _Pages:
-        log = self.log
-        if id(ranker) not in self._auctions:
-            placement, bids = rank(self.config, log.requests, ranker), log.requests.bids
-            won = in_page_order(bids, placement.slots)
-            won = won[log.bidding[bids.requests()[won]]]
-            self._auctions[id(ranker)] = ranker, won, placement.slots[won], placement.prices[won]
-        _, won, slots, prices = self._auctions[id(ranker)]
-        showings = np.bincount(log.ad_numbers[log.shown], minlength=log.ad_numbers.max() + 1)
-        return _Pages(
-            won,
-            self._users[won],
-            prices,
-            (slots < self.config.mainline_slots).astype(float),
-            (showings[log.ad_numbers[won]] < _HARDLY_SHOWN).astype(float),
-            judge(self._score(won, slots, sides)),
+        def compare(evidence: Evidence, groups: slice, number: int, requests: int) -> Evidence:
+            before, after = (
+                Side(sums[groups, :, s].sum(0), slopes[groups, s].sum(0)) for s in (0, number)
+            )
+            evidence.baseline |= before.kpis(requests)
+            evidence.candidate |= after.kpis(requests)
+            evidence.delta |= estimates.changes(before, after, covariance)
+            evidence.unsupported = estimates.unsupported(before, after)
+            return evidence
+
+        for number, setting in enumerate(settings, 1):
+            evidence = compare(self.accuracy(setting.challenger), slice(None), number, run.requests)
+            evidence.unrebuilt = (total - run.requests - run.failed) / total
+            evidence.failed, evidence.rerun_error = run.failed / total, logbook.rerun_error or 0.0
+            result = Result(evidence)
+            for group, name in enumerate(slices.names):
+                requests = slices.requests(group, run.requests)
+                result.slices[name] = compare(
+                    Evidence(requests), slice(group, group + 1), number, requests
+                )
+            yield result
+
+    def pages(self, setting: Setting) -> Iterator[Pages]:
+        assert self._judge is not None
+        run = _Run([setting], Slices(self._logbook, ""), len(self._judge.covariance))
+        for sheet in self._logbook.sheets:
+            if pages := self._auctions(run, sheet, keep=True):
+                yield pages
+
+    def _auctions(self, run: "_Run", sheet: Sheet, keep: bool = False) -> Pages | None:
+        """Runs a sheet until every score that its auctions come to is there, and then counts it."""
+        logbook, log = self._logbook, sheet.log
+        if not len(log.times):
+            return None
+        accounts = Accounts.of(log)
+        spent = logbook.ledger.spent_earlier(log, accounts)
+        varies = any(side.reads_ads_above(log) for side in self._sides)
+        pages = grid.Pages.empty(len(log.ads) * keep)
+        fresh = np.zeros(len(run.settings))
+        spend = np.array([run.spend.get(day, fresh) for day in accounts.days]).reshape(
+            -1, len(fresh)
         )
+        while True:
+            pctrs = [sheet.pctrs(side) for side in self._sides]
+            plan = grid.plan(logbook.config, run.settings, sheet, pctrs, spent)
+            auctions, failed = self._describe(sheet, pctrs, accounts, run.slices)
+            inputs = (plan, auctions, self._clicks(sheet))
+            missing = np.zeros(len(sheet.candidates) * varies, bool)
+            if varies:
+                grid.run(*inputs, spend.copy(), 0, run.totals, missing, grid.Pages.empty(0))
+            if not missing.any():
+                break
+            sheet.grow(np.flatnonzero(missing))
+        stride = max(1, logbook.requests // _SLOPE_REQUESTS)
+        grid.run(*inputs, spend, stride, run.totals, missing, pages)
+        run.spend |= dict(zip(accounts.days, spend, strict=True))
+        run.requests += int(auctions.usable.sum())
+        run.failed += failed
+        run.slices.count(log, auctions.usable)
+        return Pages(log, *pages)
+
+    def _describe(
+        self, sheet: Sheet, pctrs: list[Floats], accounts: Accounts, slices: Slices
+    ) -> tuple[grid.Auctions, int]:
+        """And how many requests a model could not score."""
+        logbook, log = self._logbook, sheet.log
+        bids = log.requests.bids
+        lacking, failed = log.wherever(np.isnan(bids.bids)), np.zeros(len(log.times), bool)
+        for side, own in zip(self._sides, pctrs, strict=True):
+            faults = failed if isinstance(side, Version) else lacking
+            faults[bids.requests()[sheet.candidates[np.isnan(own)]]] = True
+        rivals = np.zeros(len(log.times))
+        if not logbook.has_losers:  # but each page's last price tells of one
+            last = last_shown(log)
+            weights = pctrs[0][last] ** logbook.config.squash
+            rivals[bids.requests()[last]] = np.nan_to_num(log.prices[last] * weights)
+        auctions = grid.Auctions(
+            bids.starts,
+            sheet.beneath,
+            judge_depth(logbook, sheet, self._sides),
+            ~(lacking | failed),
+            log.users % CLUSTERS,
+            rivals,
+            accounts.of_candidates,
+            slices.groups(log),
+            log.slots != LOST,
+            logbook.hardly_shown(log),
+        )
+        return auctions, int((failed & ~lacking).sum())
+
+    def _clicks(self, sheet: Sheet) -> grid.Clicks:
+        assert self._judge is not None
+        facts = facts_of(self._logbook, sheet, self._sides)
+        facts = Facts(np.nan_to_num(facts.baseline), np.nan_to_num(facts.challenger), *facts[2:])
+        features = self._judge.features(facts)
+        rare = self._logbook.slots < SLOT_SHOWINGS
+        return grid.Clicks(self._judge.rates(features), self._kinds, rare, features)
 
 
-def _kpis(pages: _Pages, probit: Probit, weights: Ints, requests: int) -> Floats:
-    """`KPIS`, and then the share of revenue from ads that were hardly ever shown."""
-    counts = weights[pages.users]
-    clicks = probit.predict(pages.features) * counts
-    revenue = clicks * pages.prices
-    totals = np.array([1000 * revenue.sum(), clicks.sum(), counts.sum(), counts @ pages.mainline])
-    cpc = revenue.sum() / (clicks.sum() or 1)
-    unsupported = revenue @ pages.hardly_shown / (revenue.sum() or 1)
-    return np.append(totals / max(1, requests), [cpc, unsupported])
+class _Run:
+    """What builds up from one sheet to the next."""
 
-
-def _change(baseline: Floats, candidate: Floats) -> Floats:
-    """Relative to the baseline. A rise from nothing counts as +100%."""
-    scale = np.where(baseline > 0, baseline, np.where(candidate > 0, candidate, 1))
-    return (candidate - baseline) / scale
+    def __init__(self, settings: list[Setting], slices: Slices, weights: int) -> None:
+        self.settings, self.slices = settings, slices
+        groups = max(1, len(slices.names))
+        self.totals = grid.Totals(
+            np.zeros((groups, CLUSTERS, len(settings), grid.SUMS)),
+            np.zeros((groups, len(settings), 2, weights)),
+        )
+        self.spend: dict[tuple[int, int], Floats] = {}  # on a campaign's day, under each setting
+        self.requests = self.failed = 0

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from clickloop.config import Config
 from clickloop.records import Auction
 from clickloop.verdict import Evidence, Outcome, Verdict
-from serving.ranking import ModelScorer
-from simulator.auction_log import rebuild
+from simulator.auction_log import Rebuilder
+from simulator.contenders import Average, Contender, Logged, Version, newest_counters
 from simulator.gate import decide
-from simulator.replay import Contender, Incumbent, Replay
+from simulator.logbook import Logbook
+from simulator.replay import Replay
+from simulator.settings import Setting
 from trainer.manifest import Manifest, split_name
 from trainer.registry import Registry
 
@@ -24,47 +26,53 @@ class Trial:
 
     def __init__(self, config: Config, registry: Registry, challenger: Manifest) -> None:
         self._config = config
-        self._challengers = {
-            name: ModelScorer.load(registry, challenger, split_name(name)[0])
-            for name in challenger.names()
-        }
-        self._champion: tuple[str, ModelScorer] | None = None
+        self._challengers = [
+            Version.load(registry, challenger, name) for name in challenger.names()
+        ]
+        self._champion: Version | None = None
+        self._counters = newest_counters(registry, [challenger], config.join.window)
         self.manifests = [challenger]
 
     def oppose(self, registry: Registry, champion: str) -> None:
-        model, version = split_name(champion)
-        manifest = registry.manifest(version)
-        self._champion = champion, ModelScorer.load(registry, manifest, model)
+        manifest = registry.manifest(split_name(champion)[1])
+        lag = self._config.join.window
+        self._counters = self._counters or newest_counters(registry, [manifest], lag)
+        self._champion = Version.load(registry, manifest, champion)
         self.manifests.append(manifest)
 
-    def verdicts(self, auctions: Sequence[Auction]) -> list[Verdict]:
-        """The champion's own successor goes first, so that a rival meets the freshest of them."""
-        fields = self.manifests[0].blueprint.fields | self.manifests[-1].blueprint.fields
-        replay = Replay(self._config.auction, rebuild(auctions, fields))
-        champion: Contender
-        if self._champion:
-            against, champion = self._champion
-        else:
-            champion = Incumbent(replay.log)
-            against = champion.name
+    def verdicts(self, auctions: Sequence[Auction], crowning: bool) -> list[Verdict]:
+        """The champion's own successor goes first. If a winner is `crowning`, the next meets it."""
+        config = self._config
+        fields = self.manifests[0].fields | self.manifests[-1].fields
+        logbook = Logbook(config.auction, Rebuilder(fields, self._counters)(auctions))
+        champion = self._champion or incumbent(logbook)
         verdicts = []
-        order = sorted(self._challengers.items(), key=lambda item: not _succeeds(item[1], champion))
-        for name, challenger in order:
-            evidence = replay.compare(champion, challenger)
-            least = self._config.replay.least_requests
-            outcome, why = decide(evidence, _succeeds(challenger, champion), least)
-            verdicts.append(_verdict(name, against, outcome, why, evidence))
-            if outcome == "promote":
-                against, champion = name, challenger
+        for challenger in sorted(self._challengers, key=lambda own: not _succeeds(own, champion)):
+            replay = Replay(logbook, champion, challenger, config.replay.judge)
+            # With no losers there is no choice to make, and no second price.
+            evidence = replay.accuracy()
+            if logbook.has_losers:
+                evidence = replay.run([Setting(challenger=True)])[0].evidence
+            successor = _succeeds(challenger, champion)
+            outcome, why = decide(evidence, successor, config.replay.least_requests)
+            verdicts.append(_verdict(challenger.name, champion.name, outcome, why, evidence))
+            if outcome == "promote" and crowning:
+                champion = challenger
         return verdicts
 
 
-def _succeeds(challenger: ModelScorer, champion: Contender) -> bool:
+def incumbent(logbook: Logbook) -> Contender:
+    """What there is to beat before any champion."""
     return (
-        isinstance(champion, ModelScorer)
-        and type(champion.model) is type(challenger.model)
-        and champion.model.blueprint == challenger.model.blueprint
+        Logged()
+        if logbook.has("pctr")
+        else Average(rate=(logbook.clicks + 0.5) / (logbook.shown + 1))
     )
+
+
+def _succeeds(challenger: Version, champion: Contender) -> bool:
+    blueprint = challenger.scorer.model.blueprint
+    return isinstance(champion, Version) and blueprint.continues(champion.scorer.model.blueprint)
 
 
 def _verdict(name: str, against: str, outcome: Outcome, why: str, evidence: Evidence) -> Verdict:

@@ -1,9 +1,11 @@
-"""Reads the auctions that some versions have not learned."""
+"""Reads the auctions topic: those that some versions have not learned, or those of a span of time."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Generator, Sequence
 
 from confluent_kafka.admin import OffsetSpec
 
+from clickloop.errors import require
 from clickloop.events import MAX_CLOCK_LEAD
 from clickloop.kafka import Kafka
 from clickloop.reader import PageReader
@@ -16,11 +18,7 @@ class UnseenAuctions:
         """Starts near the first position."""
         self._positions = positions
         self._source = topic_source(kafka.topic_id(kafka.topic("examples")))
-        places = kafka.places(kafka.topic("auctions"))
-        ends = kafka.ends(places)
-        starts = kafka.offsets({p: OffsetSpec.for_timestamp(self._written(p[1])) for p in places})
-        offsets = {p[1]: starts[p] if starts[p] >= 0 else ends[p] for p in places}
-        self.reader = PageReader(kafka, Auction, offsets)
+        self.reader = _reader_from(kafka, self._written)
         self.auctions: list[Auction] = []
 
     def read(self, most: int) -> None:
@@ -45,3 +43,27 @@ class UnseenAuctions:
             return key <= position.last
         cursor = position.cursors.get(partition)
         return key <= position.floor or (cursor is not None and page.sequence <= cursor.sequence)
+
+
+def auctions_between(kafka: Kafka, start: int, end: int) -> Generator[Auction, None, None]:
+    """At least those of a span of event time, as far as the topic has them now."""
+    topic = kafka.topic("auctions")
+    require(bool(kafka.places(topic)), f"{kafka.brokers} has no topic {topic}: check kafka.prefix")
+    reader = _reader_from(kafka, lambda _: max(0, start - MAX_CLOCK_LEAD))
+    with contextlib.closing(reader):
+        reader.stop_at_present_end()
+        while not reader.stopped:
+            for received in reader.read():
+                if received.time >= end:
+                    return
+                yield received.record
+
+
+def _reader_from(kafka: Kafka, written: Callable[[int], int]) -> PageReader[Auction]:
+    """Starts each partition at a Kafka timestamp."""
+    places = kafka.places(kafka.topic("auctions"))
+    ends = kafka.ends(places)
+    starts = kafka.offsets({p: OffsetSpec.for_timestamp(written(p[1])) for p in places})
+    return PageReader(
+        kafka, Auction, {p[1]: starts[p] if starts[p] >= 0 else ends[p] for p in places}
+    )

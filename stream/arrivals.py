@@ -4,17 +4,15 @@ A page's records are encoded in parts, each as soon as it is known, and joined w
 parts are runs of MessagePack values: those of an array, less the array's one-byte header.
 """
 
-from collections.abc import Sequence
-
 import msgspec
 
+from clickloop.history import History, Showings
 from clickloop.records import Auction, Page, encode
 
 BUFFERED, HELD, DONE = 0, 1, 2
 """An arrival waits for its turn, is then held for a window if it has to be, and is then done."""
 
-NO_PAST = encode(([], b"", [], b""))[1:]
-"""The part of a `Page` that holds its user's history, from `clicked_ids` to `unclicked`."""
+NO_PAST = encode(History(Showings(), Showings()))
 
 
 def _opening(kind: type[msgspec.Struct]) -> bytes:
@@ -29,7 +27,7 @@ _PAGE, _AUCTION = _opening(Page), _opening(Auction)
 class Body(msgspec.Struct, array_like=True, gc=False):
     """What the join carries for a page and never looks at."""
 
-    front: bytes  # the part of a `Page` from `time` to `slots`
+    front: bytes  # the part of a `Page` from `time` to `since`
     back: bytes  # the part of an `Auction` that follows its page
 
     def page(self, past: bytes, labels: bytes, labelled: bool, sequence: int) -> bytes:
@@ -45,8 +43,8 @@ class PageArrival(msgspec.Struct, array_like=True, tag=0, gc=False):
     time: int
     request_id: str
     user_id: str
-    ad_ids: Sequence[str]
-    ads: Sequence[bytes]
+    ad_ids: tuple[str, ...]
+    ads: tuple[bytes, ...]
     labels: bytes
     size: int  # no less than the bytes of all the above
     body: Body | int

@@ -21,7 +21,7 @@ _decode = msgspec.msgpack.Decoder(Auction).decode
 
 class FileJoin:
     def __init__(self, config: Config, reject: Callable[[Reject], None]) -> None:
-        self._intake = Intake(config.features, "json")
+        self._intake = Intake(config, "json")
         self._join = Join(config.join, Histories(config.join))
         self._reject = reject
         self._users_limit = 100_000

@@ -1,15 +1,17 @@
-"""Each user's recently clicked and unclicked ads: the temporal side of DSTN."""
+"""Keeps each user's recently clicked and unclicked ads: the temporal side of DSTN."""
 
+import struct
 from collections.abc import Callable
 
 import msgspec
 
 from clickloop.config import JoinConfig
-from clickloop.events import MAX_ADS
-from clickloop.records import History, Showings, encode
-from stream.arrivals import PageArrival
+from clickloop.history import KEY_BYTES, MARK, RECENT, RECENT_BYTES, SECONDS, History, Showings
+from clickloop.records import encode
+from stream.arrivals import NO_PAST, PageArrival
 
-_PLACES = tuple(range(MAX_ADS))
+_PLACE_BITS = 10  # of a click's mark, below its page's number
+_RECENT_AD = struct.Struct("<II")
 _decode = msgspec.msgpack.Decoder(History).decode
 
 
@@ -30,76 +32,76 @@ class Histories:
         self.users: dict[str, bytes] = {}
         self.changed: dict[str, bytes] = {}
 
-    def _of(self, user_id: str) -> History:
-        stored = self.users.get(user_id)
-        if stored is None:
-            stored = self._load(user_id)
-        if stored:
-            return _decode(stored)
-        self.newcomers += 1
-        return History(Showings([], [], [], [], []), Showings([], [], [], [], []))
+    def _fetch(self, user_id: str) -> bytes:
+        stored = None if user_id in self.users else self._load(user_id)
+        self.newcomers += not stored
+        return stored or NO_PAST
 
     def show(self, page: PageArrival) -> bytes:
-        """What the page sees of the past, as its record has it. Its ads then join the unclicked."""
-        user_id, time = page.user_id, page.time
-        history = self._of(user_id)
-        oldest, unclicked = time - self._age, history.unclicked
-        past = encode(_visible(history.clicked, oldest, time) + _visible(unclicked, oldest, time))
-        if page.ad_ids:
-            times, at = unclicked.times, 0  # past 0 only for a page that came after its turn
-            while at < len(times) and times[at] > time:
-                at += 1
-            _insert(unclicked, at, page, time, 0, len(page.ad_ids), self._length)
+        """The user's history before the page, whose ads then join the unclicked."""
+        user_id, time, ads = page.user_id, page.time, page.ads
+        past = self.users.get(user_id) or self._fetch(user_id)
+        if ads:
+            history = _decode(past)
+            unclicked, mark = history.unclicked, MARK.pack(time, page.number)
+            # Only a page that came after its turn goes anywhere but first.
+            at = unclicked.marks > mark and sum(shown > time for shown in unclicked.times())
+            self._insert(unclicked, at, mark, page.ad_ids, ads, time)
             self.users[user_id] = self.changed[user_id] = encode(history)
-        return past[1:]
+        return past
 
     def click(self, page: PageArrival, place: int, time: int) -> None:
-        history = self._of(page.user_id)
-        unclicked, clicked, request_id = history.unclicked, history.clicked, page.request_id
-        for at, shown_on in enumerate(unclicked.request_ids):
-            if shown_on == request_id and _order(unclicked, at) == (page.time, request_id, place):
-                for column in msgspec.structs.astuple(unclicked):
-                    del column[at]
+        history = _decode(self.users.get(page.user_id) or self._fetch(page.user_id))
+        unclicked, clicked, ad_id = history.unclicked, history.clicked, page.ad_ids[place]
+        for at, (_, number) in enumerate(MARK.iter_unpack(unclicked.marks)):
+            if number == page.number and unclicked.ad_ids[at] == ad_id:
+                start = at * MARK.size
+                unclicked.marks = unclicked.marks[:start] + unclicked.marks[start + MARK.size :]
+                unclicked.ad_ids = unclicked.ad_ids[:at] + unclicked.ad_ids[at + 1 :]
+                unclicked.ids = unclicked.ids[:at] + unclicked.ids[at + 1 :]
                 break
+        # Clicks take their turns by time and request, but on one page in no order of place.
+        showing, next_page = page.number << _PLACE_BITS | place, page.number + 1 << _PLACE_BITS
         at = 0
-        while at < len(clicked.times) and _order(clicked, at) > (time, request_id, place):
+        for when, other in MARK.iter_unpack(clicked.marks):
+            if when < time or (when == time and not showing < other < next_page):
+                break
             at += 1
-        _insert(clicked, at, page, time, place, place + 1, self._length)
+        self._insert(clicked, at, MARK.pack(time, showing), (ad_id,), (page.ads[place],), time)
         self.users[page.user_id] = self.changed[page.user_id] = encode(history)
+
+    def _insert(
+        self,
+        into: Showings,
+        at: int,
+        mark: bytes,
+        ad_ids: tuple[str, ...],
+        ids: tuple[bytes, ...],
+        time: int,
+    ) -> None:
+        """Puts ads in at `at`, and keeps the newest of all."""
+        length, seconds, recent = self._length, SECONDS.pack(time // 1000), b""
+        for packed in ids[:RECENT]:
+            recent += packed[:KEY_BYTES] + seconds
+        into.recent = (recent + into.recent)[:RECENT_BYTES]
+        marks = mark * len(ids)
+        if at:
+            marks = into.marks[: at * MARK.size] + marks
+            ad_ids, ids = into.ad_ids[:at] + ad_ids, into.ids[:at] + ids
+        into.marks = (marks + into.marks[at * MARK.size :])[: length * MARK.size]
+        into.ad_ids = (ad_ids + into.ad_ids[at:])[:length]
+        into.ids = (ids + into.ids[at:])[:length]
 
     def forget(self, user_id: str) -> None:
         self.users[user_id] = self.changed[user_id] = b""
 
     def is_idle(self, stored: bytes, time: int) -> bool:
         """Whether no page from `time` on can see any of it."""
-        history = _decode(stored)
-        return max(history.clicked.times + history.unclicked.times, default=0) < time - self._age
+        history, oldest = _decode(stored), (time - self._age) // 1000
+        for ads in (history.unclicked, history.clicked):
+            if any(seconds >= oldest for _, seconds in _RECENT_AD.iter_unpack(ads.recent)):
+                return False
+        return max(history.unclicked.times() + history.clicked.times(), default=0) // 1000 < oldest
 
     def drop_idle(self, time: int) -> None:
         self.users = {user: h for user, h in self.users.items() if not self.is_idle(h, time)}
-
-
-def _order(ads: Showings, at: int) -> tuple[int, str, int]:
-    return ads.times[at], ads.request_ids[at], ads.places[at]
-
-
-def _insert(
-    ads: Showings, at: int, page: PageArrival, time: int, start: int, end: int, length: int
-) -> None:
-    """Puts a run of a page's ads in at `at`, and keeps the first `length` of all."""
-    count = end - start
-    ads.times[at:at] = (time,) * count
-    ads.request_ids[at:at] = (page.request_id,) * count
-    ads.places[at:at] = _PLACES[start:end]
-    ads.ad_ids[at:at] = page.ad_ids[start:end]
-    ads.ids[at:at] = page.ads[start:end]
-    rest = slice(length, None)
-    del ads.times[rest], ads.request_ids[rest], ads.places[rest], ads.ad_ids[rest], ads.ids[rest]
-
-
-def _visible(ads: Showings, oldest: int, time: int) -> tuple[list[str], bytes]:
-    times = ads.times
-    if not times or (oldest <= times[-1] and times[0] < time):
-        return ads.ad_ids, b"".join(ads.ids)
-    span = slice(sum(t >= time for t in times), sum(t >= oldest for t in times))
-    return ads.ad_ids[span], b"".join(ads.ids[span])

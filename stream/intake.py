@@ -2,7 +2,7 @@
 
 from clickloop import events
 from clickloop.ads import AdHasher
-from clickloop.config import Encoding, FeaturesConfig
+from clickloop.config import Config, Encoding
 from clickloop.errors import BadRecord
 from clickloop.features import Fields, Hasher
 from clickloop.records import encode
@@ -17,8 +17,9 @@ _MAX_PACKED_BYTES = 2**20
 class Intake:
     """Both methods raise `BadRecord` for an event that cannot be used."""
 
-    def __init__(self, features: FeaturesConfig, encoding: Encoding) -> None:
-        fields = Fields.of(features)
+    def __init__(self, config: Config, encoding: Encoding) -> None:
+        fields = Fields.of(config.features)
+        self._history_age = config.join.history_age
         self._fields = str(fields)
         self._encoding = encoding
         self._hash_context = Hasher(fields.context)
@@ -40,7 +41,10 @@ class Intake:
             if ad.slot is not None and ad.slot != place:
                 slots = slots[:place] + bytes([min(ad.slot, _LAST_SLOT)]) + slots[place + 1 :]
         context = self._hash_context(user_id, event.context or {})
-        front = encode((time, request_id, user_id, self._fields, context, ad_ids, packed, slots))
+        since = time - self._history_age
+        front = encode(
+            (time, request_id, user_id, self._fields, context, ad_ids, packed, slots, since)
+        )
         body = Body(front[1:], encode((self._encoding, data))[1:])
         labels = _UNCLICKED[len(ads)]
         return PageArrival(time, request_id, user_id, ad_ids, each, labels, len(front), body)

@@ -6,9 +6,10 @@ as long, in case it was stamped early. The caller says what time it is.
 """
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
+from operator import attrgetter
 
 from clickloop.config import JoinConfig
 from clickloop.errors import BadRecord
@@ -18,6 +19,8 @@ from stream.arrivals import BUFFERED, DONE, HELD, Arrival, ClickArrival, PageArr
 from stream.history import Histories
 
 _Key = tuple[str, str]  # user, request
+
+_order = attrgetter("time", "request_id", "user_id")  # in which pages leave
 
 
 class Join:
@@ -34,7 +37,8 @@ class Join:
         self.buffer: list[tuple[int, int, str, int, Arrival]] = []  # a heap
         self.open: dict[_Key, PageArrival] = {}
         self.waiting: dict[_Key, dict[int, ClickArrival]] = {}
-        self._held: list[tuple[int, str, str, int, Arrival]] = []  # a heap of open and waiting
+        self._in_turn: deque[PageArrival] = deque()  # pages that opened in the order they close in
+        self._others: list[tuple[int, int, Arrival]] = []  # a heap of the rest, and waiting clicks
         self.finished: list[PageArrival] = []
         self.rejects: list[Reject] = []
         self.counts: Counter[str] = Counter()
@@ -57,20 +61,23 @@ class Join:
     def advance(self, time: int, most: float = math.inf) -> bool:
         """Moves event time on. Returns false if it stopped early, at about `most` pages out."""
         time = max(time, self.time)
-        buffer, held, window, touched = self.buffer, self._held, self._window, self.touched
-        while buffer and buffer[0][0] < time:
-            turn = buffer[0][0]
-            if held and held[0][0] < turn - window and not self._close(turn - window, most):
-                self.time = max(self.time, turn)
+        buffer, open_, waiting, touched = self.buffer, self.open, self.waiting, self.touched
+        while buffer and (entry := buffer[0])[0] < time:
+            arrival = entry[4]
+            key = (arrival.user_id, arrival.request_id)
+            # Windows close in bulk, at the end, unless this event could tell the difference.
+            known = key in open_ or key in waiting
+            if known and not self._close(entry[0] - self._window, most):
+                self.time = max(self.time, entry[0])
                 return False
-            arrival = heappop(buffer)[4]
+            heappop(buffer)
             touched[arrival.number] = arrival
             if isinstance(arrival, PageArrival):
-                self._show(arrival)
+                self._show(arrival, key, known)
             else:
-                self._click(arrival)
+                self._click(arrival, key)
         self.time = time
-        return self._close(time - window, most)
+        return self._close(time - self._window, most)
 
     def drain(self, time: int, most: float = math.inf) -> bool:
         """Like `advance`, for when no event up to `time` is to come: its pages need not wait."""
@@ -112,9 +119,10 @@ class Join:
                 return
 
     def restore(self, pending: Iterable[Arrival]) -> None:
-        self.buffer, self._held, self.open, self.waiting = [], [], {}, {}
+        self.buffer, self.open, self.waiting = [], {}, {}
+        self._in_turn, self._others = deque(), []
         self.buffered_pages = 0
-        for arrival in sorted(pending, key=lambda arrival: arrival.time):
+        for arrival in sorted(pending, key=_order):
             if arrival.stage == BUFFERED:
                 self._enqueue(arrival)
             else:
@@ -130,21 +138,23 @@ class Join:
     def _hold(self, arrival: Arrival, key: _Key) -> None:
         arrival.stage = HELD
         if isinstance(arrival, PageArrival):
-            self.open[key] = arrival
+            self.open[key], queue = arrival, self._in_turn
+            if not queue or queue[-1].time < arrival.time or _order(queue[-1]) < _order(arrival):
+                queue.append(arrival)
+                return
         else:
             self.waiting.setdefault(key, {})[arrival.number] = arrival
-        heappush(self._held, (arrival.time, key[1], key[0], arrival.number, arrival))
+        heappush(self._others, (arrival.time, arrival.number, arrival))
 
-    def _show(self, page: PageArrival) -> None:
+    def _show(self, page: PageArrival, key: _Key, known: bool) -> None:
         self.buffered_pages -= 1
-        key = (page.user_id, page.request_id)
-        if key in self.open:
+        if known and key in self.open:
             self._finish(page, "repeated_pages")
             return
         self._hold(page, key)
         if page.user_id:
             page.past = self.histories.show(page)
-        if key in self.waiting:
+        if known and key in self.waiting:
             for click in self.waiting.pop(key).values():
                 # It takes the page's time, and with it a new turn: after that time's other pages.
                 self.touched[click.number] = click
@@ -153,8 +163,7 @@ class Join:
                 click.stage = BUFFERED
                 self._enqueue(click)
 
-    def _click(self, click: ClickArrival) -> None:
-        key = (click.user_id, click.request_id)
+    def _click(self, click: ClickArrival, key: _Key) -> None:
         page = self.open.get(key)
         if page is None:
             self._hold(click, key)
@@ -172,21 +181,26 @@ class Join:
                 self.histories.click(page, place, max(click.time, page.time))
 
     def _close(self, before: int, most: float) -> bool:
-        held, finished = self._held, self.finished
-        while held and held[0][0] < before:
-            time = held[0][0]
-            if len(finished) >= most and time >= self.closed:
-                return False
-            _, request_id, user_id, _, arrival = heappop(held)
-            if time >= self.closed:
-                self.closed = time + 1
+        queue, others, finished = self._in_turn, self._others, self.finished
+        end, first = before, len(finished)
+        while queue and (time := queue[0].time) < before:
+            if len(finished) >= most and (not finished or time > finished[-1].time):
+                end = time
+                break
+            finished.append(queue.popleft())
+        in_turn = len(finished)
+        while others and others[0][0] < end:
+            arrival = heappop(others)[2]
             if isinstance(arrival, PageArrival):
-                del self.open[user_id, request_id]
                 finished.append(arrival)
             elif arrival.stage == HELD:
                 self._give_up(arrival)
-        self.closed = max(self.closed, before)
-        return True
+        if len(finished) > in_turn:
+            finished[first:] = sorted(finished[first:], key=_order)
+        for page in finished[first:]:
+            del self.open[page.user_id, page.request_id]
+        self.closed = max(self.closed, end)
+        return end == before
 
     def _give_up(self, click: ClickArrival) -> None:
         key = (click.user_id, click.request_id)

@@ -23,7 +23,7 @@ _SEGMENT_BYTES = 500_000
 _Bulk = tuple[dict[int, Body], dict[int, bytes]]
 
 
-class _Segment(msgspec.Struct, array_like=True, tag="segment/1"):
+class _Segment(msgspec.Struct, array_like=True, tag="segment/2"):
     """`Raw`, so that a reader decodes only the parts that it needs."""
 
     arrivals: msgspec.Raw
@@ -110,13 +110,14 @@ class Journal:
         self._latest[segment] = max([arrival.time for arrival in arrivals])
         return _key(segment), encode(_Segment(arrivals, bodies, pasts))  # type: ignore[arg-type]
 
-    def bulk(self, page: PageArrival) -> tuple[Body, bytes]:
-        """A finished page's body and past."""
+    def release(self, page: PageArrival) -> tuple[Body, bytes]:
+        """A finished page's body and past, which the journal then lets go of."""
+        self._join.touched.pop(page.number, None)
         body, past = page.body, page.past
         if isinstance(body, int):
-            body = (self._cache.get(body) or self._load(body))[0][page.number]
+            body = (self._cache.get(body) or self._load(body))[0].pop(page.number)
         if isinstance(past, int):
-            past = (self._cache.get(past) or self._load(past))[1][page.number]
+            past = (self._cache.get(past) or self._load(past))[1].pop(page.number)
         return body, past
 
     def _load(self, number: int) -> _Bulk:

@@ -126,11 +126,18 @@ class Partition:
             self._ended = True
         return self.join.advance(self.clock.time(now), _MOST_PAGES)
 
+    def emit(self) -> Checkpoint:
+        """The pages that have closed. They belong in one transaction with the next checkpoint."""
+        out = Checkpoint()
+        if self.join.finished:
+            self._emit_pages(out)
+        return out
+
     def checkpoint(self) -> Checkpoint | None:
         """What has happened since the last one. If it is not committed, drop this partition."""
         join, progress = self.join, self.progress
-        out = Checkpoint(counts=join.counts)
-        self._emit_pages(out)
+        out = self.emit()
+        out.counts = join.counts
         self._emit_time(out)
         out.rejects = [(reject.origin.encode(), encode(reject)) for reject in join.rejects]
         out.counts["rejects"] = len(join.rejects)
@@ -167,31 +174,32 @@ class Partition:
         self.clock.judge_gaps()
         sequence, blind, examples = self.progress.sequence, self.clock.state.blind, 0
         for arrival in self.join.finished:
-            body, past = self._journal.bulk(arrival)
+            body, past = self._journal.release(arrival)
             sequence += 1
             examples += len(arrival.labels)
             labelled = not blind or self.clock.labelled(arrival.time)
             if not labelled:
-                out.counts["unlabelled"] += 1
+                self.join.counts["unlabelled"] += 1
             page = body.page(past, arrival.labels, labelled, sequence)
             key = (arrival.user_id or arrival.request_id).encode()
             out.examples.append((key, page))
             out.auctions.append((key, body.auction(page)))
-        out.counts.update(pages=len(self.join.finished), examples=examples)
+        self.join.counts.update(pages=len(self.join.finished), examples=examples)
         self.progress.sequence = sequence
         self.join.finished.clear()
 
     def _emit_time(self, out: Checkpoint) -> None:
         join, progress = self.join, self.progress
         flow: Flow = "running"
+        emitted = join.counts["pages"]
         if join.open or join.buffered_pages:
             self._ended = False
         elif self._ended:
             flow = "ended"
-        elif self.clock.pages_quiet or (progress.flow == "idle" and not out.examples):
+        elif self.clock.pages_quiet or (progress.flow == "idle" and not emitted):
             flow = "idle"
         moved = flow == "running" and join.closed != progress.closed
-        if out.examples or moved or flow != progress.flow:
+        if emitted or moved or flow != progress.flow:
             progress.flow = flow
             tick = (b"", encode(Tick(join.closed, flow)))
             out.examples.append(tick)

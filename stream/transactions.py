@@ -24,7 +24,8 @@ class Writer:
         """Aborts whatever an earlier writer with this id left open, and fences that writer."""
         self.id = transactional_id
         self._kafka = kafka
-        self._written: list[tuple[str, int]] = []
+        self._open = False
+        self._written: set[tuple[str, int]] = set()
         self._producer = kafka.producer(
             {
                 "transactional.id": transactional_id,
@@ -40,25 +41,28 @@ class Writer:
 
     def write(self, number: int, checkpoint: Checkpoint) -> None:
         """Adds a partition's checkpoint to the open transaction, or to a new one."""
-        if not self._written:
-            self._producer.begin_transaction()
         # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
         produce, stamp = self._producer.produce, time.time_ns() // 10**6
         for stream in OUTPUTS:
             topic, writes = self._kafka.topic(stream), getattr(checkpoint, stream)
-            self._written += [(topic, number)] * bool(writes)
+            if writes:
+                if not self._open:
+                    self._producer.begin_transaction()
+                    self._open = True
+                self._written.add((topic, number))
             for key, value in writes:
                 produce(topic, value, key, number, None, None, stamp)
         checkpoint.examples, checkpoint.auctions = [], []  # the client has its own copies
 
     def commit(self, positions: list[TopicPartition], member: Any) -> dict[tuple[str, int], int]:
         """Returns where each partition that was written to ends."""
-        producer, written, self._written = self._producer, self._written, []
+        producer, written, self._written = self._producer, list(self._written), set()
         if producer.flush(TIMEOUT):
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers took no records"))
         ends = self._kafka.ends(written)  # while the transaction is open, no next owner can write
         self._add_offsets(positions, member)
         producer.commit_transaction(TIMEOUT)
+        self._open = False
         return ends
 
     def _add_offsets(self, positions: list[TopicPartition], member: Any) -> None:
@@ -82,7 +86,10 @@ class Writer:
             raise KafkaException(silence) from None
 
     def abort(self) -> None:
-        self._producer.abort_transaction(2)
+        """Takes back whatever has been written since the last commit."""
+        if self._open:
+            self._producer.abort_transaction(2)
+            self._open, self._written = False, set()
 
     def evict(self, numbers: Iterable[int]) -> None:
         """Aborts the transactions that these partitions' last owners left open.

@@ -2,8 +2,8 @@
 
 The commit order, on which everything rests:
 
-1. Produce each partition's checkpoint: outputs, changed users and the changelog. The changelog
-   holds the input positions, so state and offsets cannot part.
+1. Produce pages as they close, and then each partition's checkpoint: changed users and the
+   changelog. The changelog holds the input positions, so state and offsets cannot part.
 2. Flush, so that whoever takes over sees an open transaction and waits for its outcome.
 3. Add the offsets under this member's generation, which fences a worker that was replaced.
 4. Commit, and only then write the same state to RocksDB.
@@ -17,7 +17,7 @@ import logging
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class Worker:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._kafka = Kafka(config)
-        self._intake = Intake(config.features, config.kafka.format)
+        self._intake = Intake(config, config.kafka.format)
         self._count = self._kafka.ensure_topics()
         self._placement = Placement(self._kafka.inputs, self._count)
         self._folder, self._lock = _claim_folder(config.home / "state")
@@ -137,9 +137,9 @@ class Worker:
         self._clients = consumer, writer
         consumer.subscribe(
             list(self._kafka.inputs),
-            on_assign=self._assigned,
-            on_revoke=self._revoked,
-            on_lost=lambda *_: self._drop_partitions(),
+            on_assign=_callback(self._assigned),
+            on_revoke=_callback(self._revoked),
+            on_lost=_callback(self._lost),
         )
         return self._clients
 
@@ -161,7 +161,7 @@ class Worker:
             self.close()
 
     def _assigned(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
-        self._drop_partitions()
+        self._lost()
         # Taken now: once evicted, the client reports a blank generation, which fences no one.
         self._generation = consumer.consumer_group_metadata()
         self._check_counts()
@@ -183,7 +183,12 @@ class Worker:
             if self._owned:
                 self._commit()
         finally:
-            self._drop_partitions()
+            self._lost()
+
+    def _lost(self, *_: object) -> None:
+        self._drop_partitions()
+        if self._clients is not None:
+            self._clients[1].abort()
 
     def _drop_partitions(self) -> None:
         for owned in self._owned.values():
@@ -221,11 +226,12 @@ class Worker:
         for number, (partition, _) in self._owned.items():
             while not partition.advance(_now()):
                 self._commit()
+            assert self._clients is not None
+            self._clients[1].write(number, partition.emit())  # while its memory is still cached
             paused = self._paused.get(number)
             room = _READ_AHEAD if paused is None else _READ_AHEAD // 2
             ahead = partition.clock.leader() if len(partition.join.buffer) > room else None
             if ahead != paused:
-                assert self._clients is not None
                 if paused is not None:
                     self._clients[0].resume([self._input(paused, number)])
                 if ahead is not None:
@@ -280,6 +286,18 @@ class Worker:
                     store.write(writes, ends[self._kafka.topic(stream), number])
         self._store_failures = 0
         metrics.COMMIT_SECONDS.observe(time.monotonic() - started)
+
+
+def _callback(work: Callable[..., None]) -> Callable[..., None]:
+    """An error that no Python has yet caught would leave the client as a bare `KafkaError`."""
+
+    def call(*arguments: object) -> None:
+        try:
+            work(*arguments)
+        except KafkaException as error:
+            raise KafkaException(*error.args) from None
+
+    return call
 
 
 def _now() -> int:

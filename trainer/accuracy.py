@@ -39,17 +39,22 @@ def pooled(parts: Sequence[Accuracy]) -> Accuracy:
 class Scorecard:
     def __init__(self) -> None:
         self.examples = 0
-        self._counts = np.zeros(2 * _BINS, np.int64)  # non-clicks by score, then clicks
+        self._counts = np.zeros(2 * _BINS)  # non-clicks by score, then clicks
         self._loss = 0.0
         self._predicted = 0.0
 
-    def add(self, logits: NDArray[np.floating], labels: NDArray[np.int64]) -> None:
+    def add(
+        self, logits: NDArray[np.floating], labels: NDArray[np.int64], examples: int = 0
+    ) -> None:
+        """If they are a sample of more `examples`, the non-clicks stand for those left out."""
+        examples, clicks = examples or len(labels), labels.sum()
+        weights = np.where(labels, 1, (examples - clicks) / max(1, len(labels) - clicks))
         bins = ((logits + _LOGIT_RANGE) * (_BINS / 2 / _LOGIT_RANGE)).clip(0, _BINS - 1)
-        np.add.at(self._counts, bins.astype(np.int64) + _BINS * labels, 1)
+        np.add.at(self._counts, bins.astype(np.int64) + _BINS * labels, weights)
         softplus = np.logaddexp(0, logits)
-        self._loss += float((softplus - labels * logits).sum())
-        self._predicted += float(np.exp(logits - softplus).sum())
-        self.examples += len(labels)
+        self._loss += float((softplus - labels * logits) @ weights)
+        self._predicted += float(np.exp(logits - softplus) @ weights)
+        self.examples += examples
 
     def merge(self, other: "Scorecard") -> None:
         self.examples += other.examples
@@ -58,7 +63,7 @@ class Scorecard:
         self._predicted += other._predicted
 
     def accuracy(self) -> Accuracy:
-        misses, clicks = self._counts.reshape(2, -1).astype(np.float64)
+        misses, clicks = self._counts.reshape(2, -1)
         pairs = misses.sum() * clicks.sum()
         auc = float(clicks @ (misses.cumsum() - misses / 2) / pairs) if pairs else None
         loss = self._loss / max(1, self.examples)

@@ -7,7 +7,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from clickloop.features import VALUE_BITS, Fields, field_tag
+from clickloop.features import VALUE_BITS, field_tag
+from trainer.blueprint import Blueprint
 
 Ints = NDArray[np.int64]
 Array = Any
@@ -55,6 +56,23 @@ class Batch(NamedTuple):
             tuple(Auxiliary(bags(a.ads), change(a.example), change(a.ad)) for a in self.auxiliary),
         )
 
+    def select(self, kept: NDArray[np.bool_], target_fields: int) -> "Batch":
+        """Only some of the examples. The others still stand above them on their pages."""
+        numbers, (example, field) = kept.cumsum() - 1, np.divmod(self.targets.bags, target_fields)
+        bags = (numbers[example] * target_fields + field)[kept[example]]
+        return Batch(
+            self.contexts,
+            Bags(self.targets.ids[kept[example]], bags, int(kept.sum())),
+            self.page[kept],
+            self.slots[kept],
+            self.labels[kept],
+            self.real[kept],
+            tuple(
+                Auxiliary(a.ads, numbers[a.example[kept[a.example]]], a.ad[kept[a.example]])
+                for a in self.auxiliary
+            ),
+        )
+
 
 class PackedPage(Protocol):
     """What a model needs of a page. `clickloop.records.Page` has it."""
@@ -63,22 +81,43 @@ class PackedPage(Protocol):
     ads: bytes
     slots: bytes
     labels: bytes
-    clicked: bytes
-    unclicked: bytes
+
+    @property
+    def clicked(self) -> bytes: ...
+
+    @property
+    def unclicked(self) -> bytes: ...
 
 
 class Collator:
-    def __init__(self, fields: Fields, contextual: int) -> None:
-        """An example's contextual ads are those above it among its page's top `contextual`."""
+    def __init__(self, blueprint: Blueprint) -> None:
+        fields = blueprint.fields
         self._context_tags = np.array([field_tag(field) for field in fields.context])
         self._ad_tags = np.array([field_tag(field) for field in fields.ad])
-        self._contextual = contextual
+        self._contextual = blueprint.contextual
+        self._target_fields = len(blueprint.target_fields)
 
-    def __call__(self, pages: Sequence[PackedPage], above: Sequence[bytes] | None = None) -> Batch:
-        """For candidates, `above` has each page's ads that are already placed over all of them."""
+    def __call__(
+        self,
+        pages: Sequence[PackedPage],
+        derived: Ints | None = None,
+        above: Sequence[bytes] | None = None,
+    ) -> Batch:
+        """`derived` has each example's derived ids, for a blueprint that reads them.
+
+        For candidates, `above` has each page's ads that are already placed over all of them.
+        """
         contexts, _ = _split([page.context for page in pages], self._context_tags)
         shown = [page.ads for page in pages]
-        targets, sizes = _split(shown, self._ad_tags)
+        targets, sizes = _split(shown, self._ad_tags, fields=self._target_fields)
+        if self._target_fields > len(self._ad_tags):
+            assert derived is not None
+            bags = np.arange(targets.size * self._target_fields).reshape(-1, self._target_fields)
+            targets = Bags(
+                np.append(targets.ids, derived),
+                np.append(targets.bags, bags[:, len(self._ad_tags) :]),
+                targets.size,
+            )
         auxiliary = []
         for packed, most, ordered in (
             (shown if above is None else above, self._contextual, above is None),
@@ -105,15 +144,20 @@ def _widen(data: bytes) -> Ints:
     return np.frombuffer(data, np.uint8).astype(np.int64)
 
 
-def _split(packed: Sequence[bytes], tags: Ints, most: int = _ALL) -> tuple[Bags, Ints]:
+def _split(
+    packed: Sequence[bytes], tags: Ints, most: int = _ALL, fields: int = 0
+) -> tuple[Bags, Ints]:
     """The first `most` ads or contexts of each page, and how many that is."""
     lengths = np.fromiter(map(len, packed), np.int64, len(packed))
-    ids, bags, counts, size = _assign(np.frombuffer(b"".join(packed), "<i8"), lengths, tags, most)
+    joined = np.frombuffer(b"".join(packed), "<i8")
+    ids, bags, counts, size = _assign(joined, lengths, tags, most, fields or len(tags))
     return Bags(ids, bags, size), counts
 
 
 @numba.njit(cache=True, nogil=True)
-def _assign(packed: Ints, lengths: Ints, tags: Ints, most: int) -> tuple[Ints, Ints, Ints, int]:
+def _assign(
+    packed: Ints, lengths: Ints, tags: Ints, most: int, stride: int
+) -> tuple[Ints, Ints, Ints, int]:
     """Finds each id's field by its tag. An id of the first field starts the next ad or context."""
     ids, bags, counts = np.empty_like(packed), np.empty_like(packed), np.zeros_like(lengths)
     fields, kept, size, start = len(tags), 0, 0, 0
@@ -132,7 +176,7 @@ def _assign(packed: Ints, lengths: Ints, tags: Ints, most: int) -> tuple[Ints, I
                 counts[page] += 1
                 size += 1
             if counts[page]:
-                ids[kept], bags[kept] = packed[k], (size - 1) * fields + field
+                ids[kept], bags[kept] = packed[k], (size - 1) * stride + field
                 kept += 1
         start = end
     return ids[:kept], bags[:kept], counts, size

@@ -1,17 +1,53 @@
 """All that fixes the shape and meaning of a model's weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from clickloop.config import Config, ModelConfig
+from clickloop.config import Config
 from clickloop.features import Fields
+from clickloop.model_config import ModelConfig
+
+DERIVED = tuple(
+    f"derived.{name}:category"
+    for name in (
+        "hour",
+        "ad_age",
+        "impressions_1h",
+        "click_ratio_1h",
+        "impressions_24h",
+        "click_ratio_24h",
+        "times_seen",
+        "since_seen",
+        "since_clicked",
+        "user_click_ratio",
+        "since_last_page",
+        "last_page_size",
+    )
+)
+"""The fields that `trainer.derived` works out for each example."""
 
 
 @dataclass(frozen=True)
 class Blueprint:
     fields: Fields
-    sizes: ModelConfig
+    model: ModelConfig
     contextual: int  # how many of a page's top ads are context for those below
+    derived: bool = False
+    key_fields: tuple[int, ...] = ()  # places in `all_fields`, once they have been chosen
 
     @classmethod
-    def of(cls, config: Config) -> "Blueprint":
-        return cls(Fields.of(config.features), config.model, config.auction.passes - 1)
+    def of(cls, config: Config, name: str) -> "Blueprint":
+        derived = config.features.derived and bool(config.source.time)
+        fields = Fields.of(config.features)
+        return cls(fields, config.model_named(name), config.auction.passes - 1, derived)
+
+    @property
+    def target_fields(self) -> tuple[str, ...]:
+        return self.fields.ad + DERIVED * self.derived
+
+    @property
+    def all_fields(self) -> tuple[str, ...]:
+        return self.fields.context + self.target_fields
+
+    def continues(self, other: "Blueprint") -> bool:
+        """Whether the two are one line of versions, whose weights all mean the same."""
+        return replace(other, key_fields=self.key_fields, contextual=self.contextual) == self

@@ -4,8 +4,12 @@ from typing import Literal
 
 import msgspec
 
+from clickloop.features import Fields
 from trainer.accuracy import Accuracy
 from trainer.blueprint import Blueprint
+from trainer.guard import ClickRate
+
+COUNTERS, SAMPLE = "ad-counters.safetensors", "sample.msgpack"
 
 PageKey = tuple[int, str]
 """A page's time and request id: the order in which pages leave the join."""
@@ -46,20 +50,31 @@ class Point(msgspec.Struct):
 
 
 class Manifest(msgspec.Struct):
-    format: Literal[1]
+    format: Literal[2]
     version: int
     parent: int | None
     published: int  # wall-clock milliseconds
-    blueprint: Blueprint
-    checksums: dict[str, str]  # of each model's file
+    blueprints: dict[str, Blueprint]  # by the models' names
     position: Position
     examples: int  # learned in all
     accuracy: dict[str, Accuracy]  # since the parent
     curve: list[Point]  # since the parent
+    click_rate: ClickRate
+    key_fields: dict[str, tuple[int, ...]]  # just chosen, for the versions to come
+    rewinds: int  # how many rollbacks had been obeyed
+    checksums: dict[str, str] = {}  # of each file
+
+    @property
+    def fields(self) -> Fields:
+        return next(iter(self.blueprints.values())).fields
 
     def names(self) -> list[str]:
         """Of its models, as in "dstn/42"."""
-        return [f"{model}/{self.version}" for model in self.checksums]
+        return [f"{model}/{self.version}" for model in self.blueprints]
+
+
+def weights_file(model: str) -> str:
+    return f"{model}.safetensors"
 
 
 def split_name(name: str) -> tuple[str, int]:

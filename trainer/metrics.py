@@ -9,6 +9,13 @@ from trainer.manifest import Manifest
 
 LAG = Gauge("clickloop_train_lag_records", "Records of the examples topic not yet learned")
 LOST = Counter("clickloop_train_lost_pages", "Pages that Kafka deleted before they were learned")
+SKIPPED = Counter(
+    "clickloop_train_skipped_examples", "Examples not learned, for a click-rate alarm or a rollback"
+)
+REFUSED = Counter("clickloop_train_refused_updates", "Exploding updates not applied", ["model"])
+PAUSE = Histogram("clickloop_train_publish_pause_seconds", "Time that publishing stopped learning")
+_ALARM = Gauge("clickloop_train_click_rate_alarm", "1 while it has stopped learning", ["kind"])
+_ALARMS = {kind: _ALARM.labels(kind) for kind in ("collapse", "spike")}
 VERSION = Gauge("clickloop_train_version", "The newest version")
 _EXAMPLES = Counter("clickloop_train_examples", "Examples learned")
 _VERSIONS = Counter("clickloop_train_versions", "Versions published")
@@ -22,6 +29,11 @@ _CALIBRATION = Gauge("clickloop_train_calibration_ratio", "Predicted over actual
 def learned(examples: int, time: int) -> None:
     _EXAMPLES.inc(examples)
     _TIME.set(time / 1000)
+
+
+def alarm(raised: str) -> None:
+    for kind, gauge in _ALARMS.items():
+        gauge.set(kind == raised)
 
 
 def measured(accuracies: Mapping[str, Accuracy]) -> None:

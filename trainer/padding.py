@@ -4,8 +4,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from clickloop.features import Fields
 from trainer.batch import Array, Auxiliary, Bags, Batch, Ints
+from trainer.blueprint import Blueprint
 
 _HEADROOM = 1.25
 _ALIGNMENT = 16
@@ -25,8 +25,9 @@ class Padding:
     Padding points at the spares, and the spare examples are not `real`, so it teaches nothing.
     """
 
-    def __init__(self, fields: Fields) -> None:
-        self._fields = [len(fields.context), *[len(fields.ad)] * 4]
+    def __init__(self, blueprint: Blueprint) -> None:
+        fields = blueprint.fields
+        self._fields = [len(fields.context), len(blueprint.target_fields), *[len(fields.ad)] * 3]
         self._room = [0] * 13
         self._spans: list[tuple[int, int]] = []
         self._fill: Ints = np.empty(0, np.int64)

@@ -1,26 +1,27 @@
-"""Versions, their verdicts and the champion, in a folder that fsspec can reach.
+"""Versions, their verdicts and the champion.
 
-versions/000042/dstn.safetensors, memonet.safetensors
+versions/000042/dstn.safetensors, ...
 manifests/000042.json     written last: a version exists once this does
 verdicts/000042.json
 champion.json
+orders.json
 """
 
-import os
-import re
+import contextlib
+import time
 from collections.abc import Iterable
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-import fsspec
 import msgspec
-from fsspec.implementations.local import LocalFileSystem
 from xxhash import xxh3_128_hexdigest
 
-from clickloop.config import Config
-from clickloop.errors import ClickloopError
+from clickloop.config import UNITS, Config
+from clickloop.errors import ClickloopError, require
 from clickloop.records import unreadable
 from clickloop.verdict import Verdict
-from trainer.manifest import Manifest, split_name
+from trainer.folder import Folder
+from trainer.manifest import Manifest
+from trainer.orders import Orders, Pointer, Rewind
 
 T = TypeVar("T")
 
@@ -29,124 +30,125 @@ class DamagedVersion(ClickloopError):
     """A version's files are missing, or are not what was written."""
 
 
-class Pointer(msgspec.Struct):
-    format: Literal[1]
-    champion: str | None = None  # as in "dstn/42"
-    predecessor: str | None = None
-    judging: int | None = None
-
-    def protected(self) -> set[int | None]:
-        names = (self.champion, self.predecessor)
-        return {self.judging, *(split_name(name)[1] for name in names if name)}
-
-
 class Registry:
-    """The trainer writes versions, and replay writes verdicts and the pointer."""
+    """The trainer writes versions, replay writes verdicts and the pointer, and the user orders."""
 
     def __init__(self, config: Config) -> None:
-        self.url = config.registry or str(config.home / "registry")
-        try:
-            self._files, self._root = fsspec.url_to_fs(self.url)
-        except (ImportError, ValueError) as error:
-            raise ClickloopError(f"cannot open the registry {self.url}: {error}") from None
+        self.folder = Folder(config.registry or str(config.home / "registry"))
+        self.url = self.folder.url
 
     def versions(self) -> list[int]:
-        return self._numbers("manifests")
+        return self.folder.numbers("manifests")
 
     def manifest(self, version: int) -> Manifest:
         path = f"manifests/{version:06}.json"
+        if (data := self.folder.read(path)) is None:
+            raise DamagedVersion(f"{self.url} has no version {version}")
         try:
-            return msgspec.json.decode(self._read(path), type=Manifest)
-        except msgspec.ValidationError as error:
-            raise unreadable(f"{self.url}/{path}", error) from None
+            return msgspec.json.decode(data, type=Manifest)
         except msgspec.DecodeError as error:
+            if "$.format" in str(error):
+                raise unreadable(f"{self.url}/{path}", error) from None
             raise DamagedVersion(f"{self.url}/{path} is damaged: {error}") from None
 
-    def manifests(self) -> list[Manifest]:
+    def manifests(self, after: int = 0) -> list[Manifest]:
         """Every one that can be read, oldest first."""
         manifests = []
         for version in self.versions():
-            try:
-                manifests.append(self.manifest(version))
-            except DamagedVersion:
-                continue
+            if version > after:
+                with contextlib.suppress(DamagedVersion):
+                    manifests.append(self.manifest(version))
         return manifests
 
-    def weights(self, manifest: Manifest, model: str) -> bytes:
-        path = f"versions/{manifest.version:06}/{model}.safetensors"
-        try:
-            data = self._read(path)
-        except FileNotFoundError:
-            raise DamagedVersion(f"{self.url}/{path} is missing") from None
-        if xxh3_128_hexdigest(data) != manifest.checksums[model]:
+    def find(self, given: str) -> tuple[str, Manifest]:
+        """A model's full name and manifest, from "dstn/42", "champion", or 42 for its model's."""
+        champion = self.pointer().champion
+        require(given != "champion" or bool(champion), f"{self.url} has no champion yet")
+        model, _, number = (champion if champion and given == "champion" else given).rpartition("/")
+        require(number.isdecimal(), f"{given!r} is not a model such as dstn/42, 42 or champion")
+        manifest = self.manifest(int(number))
+        names, usual = manifest.names(), (champion or "").partition("/")[0]
+        name = f"{model or usual}/{manifest.version}"
+        require(name in names or not model, f"there is no {name}, only {' and '.join(names)}")
+        if manifest.version not in (kept := self.kept()):
+            raise DamagedVersion(
+                f"version {manifest.version} has been deleted; kept: {', '.join(map(str, kept))}"
+            )
+        return name if name in names else names[0], manifest
+
+    def kept(self) -> list[int]:
+        """The versions whose files have not been pruned."""
+        return sorted({*self.folder.numbers("versions")} & {*self.versions()})
+
+    def file(self, manifest: Manifest, name: str) -> bytes:
+        path = f"versions/{manifest.version:06}/{name}"
+        if (data := self.folder.read(path)) is None:
+            raise DamagedVersion(f"{self.url}/{path} is missing")
+        if xxh3_128_hexdigest(data) != manifest.checksums.get(name):
             raise DamagedVersion(f"{self.url}/{path} does not match its checksum")
         return data
 
-    def publish(self, manifest: Manifest, weights: Iterable[tuple[str, bytes]]) -> None:
-        """Stores each model's safetensors, and fills in the manifest's checksums."""
-        for model, data in weights:
-            self._write(f"versions/{manifest.version:06}/{model}.safetensors", data)
-            manifest.checksums[model] = xxh3_128_hexdigest(data)
-        self._write_json(f"manifests/{manifest.version:06}.json", manifest)
+    def publish(self, manifest: Manifest, files: Iterable[tuple[str, bytes]]) -> None:
+        """Stores a version's files, and fills in the manifest's checksums."""
+        path = f"manifests/{manifest.version:06}.json"
+        taken = f"another trainer has published version {manifest.version} in {self.url}"
+        require(self.folder.read(path) is None, taken)
+        for name, data in files:
+            self.folder.write(f"versions/{manifest.version:06}/{name}", data)
+            manifest.checksums[name] = xxh3_128_hexdigest(data)
+        require(self.folder.create(path, _json(manifest)), taken)
 
-    def prune(self, keep: int) -> None:
-        """Deletes the weights of all but the newest and the protected. Manifests stay."""
-        protected = self.pointer().protected()
-        for version in self._numbers("versions")[:-keep]:
+    def prune(self, keep: int, days: int) -> None:
+        """Deletes the files of all but the newest, the protected, and each recent day's first."""
+        orders, today = self.orders(), time.time_ns() // 10**6 // UNITS["d"]
+        protected = self.pointer().protected() | {r.version for r in orders.rewinds[-1:]}
+        kept_days = set()
+        for version in self.folder.numbers("versions")[:-keep]:
+            with contextlib.suppress(DamagedVersion):
+                day = self.manifest(version).published // UNITS["d"]
+                if day > today - days and day not in kept_days:
+                    kept_days.add(day)
+                    continue
             if version not in protected:
-                self._files.rm(f"{self._root}/versions/{version:06}", recursive=True)
+                self.folder.delete(f"versions/{version:06}")
 
     def judged(self) -> list[int]:
-        return self._numbers("verdicts")
+        return self.folder.numbers("verdicts")
 
     def verdicts(self, version: int) -> list[Verdict]:
         return self._read_json(f"verdicts/{version:06}.json", list[Verdict], [])
 
     def record(self, version: int, verdicts: list[Verdict]) -> None:
-        self._write_json(f"verdicts/{version:06}.json", verdicts)
+        self.folder.write(f"verdicts/{version:06}.json", _json(verdicts))
 
     def pointer(self) -> Pointer:
-        return self._read_json("champion.json", Pointer, Pointer(format=1))
+        pointer = self._read_json("champion.json", Pointer, Pointer(format=1))
+        pointer.obey(self.orders())
+        return pointer
 
     def point(self, pointer: Pointer) -> None:
-        self._write_json("champion.json", pointer)
+        self.folder.write("champion.json", _json(pointer))
+        if pointer.obeyed < self.orders().serial:  # an order came in between
+            self.point(self.pointer())
 
-    def _numbers(self, folder: str) -> list[int]:
-        self._files.invalidate_cache()
-        try:
-            paths = self._files.ls(f"{self._root}/{folder}", detail=False)
-        except FileNotFoundError:
-            return []
-        matches = (re.search(r"/(\d+)(\.json|/)?$", path) for path in paths)
-        return sorted(int(match[1]) for match in matches if match)
+    def orders(self) -> Orders:
+        return self._read_json("orders.json", Orders, Orders(format=1))
 
-    def _read(self, path: str) -> bytes:
-        data: bytes = self._files.cat_file(f"{self._root}/{path}")
-        return data
+    def order(self, champion: str | None, pinned: bool, rewind: Rewind | None = None) -> None:
+        old = self.orders()
+        rewinds = old.rewinds + ([rewind] if rewind else [])
+        self.folder.write(
+            "orders.json", _json(Orders(1, old.serial + 1, champion, pinned, rewinds))
+        )
+        self.point(self.pointer())
 
     def _read_json(self, path: str, kind: type[T], default: T) -> T:
         try:
-            return msgspec.json.decode(self._read(path), type=kind)
-        except FileNotFoundError:
-            return default
+            data = self.folder.read(path)
+            return default if data is None else msgspec.json.decode(data, type=kind)
         except msgspec.DecodeError as error:
             raise unreadable(f"{self.url}/{path}", error) from None
 
-    def _write_json(self, path: str, value: object) -> None:
-        self._write(path, msgspec.json.format(msgspec.json.encode(value)))
 
-    def _write(self, path: str, data: bytes) -> None:
-        """A reader sees all of a file or none of it."""
-        target = f"{self._root}/{path}"
-        try:
-            if not isinstance(self._files, LocalFileSystem):
-                self._files.pipe_file(target, data)  # object stores replace whole objects
-                return
-            self._files.makedirs(target.rpartition("/")[0], exist_ok=True)
-            with self._files.open(f"{target}.draft", "wb") as draft:
-                draft.write(data)
-                draft.flush()
-                os.fsync(draft.fileno())
-            self._files.mv(f"{target}.draft", target)
-        except OSError as error:
-            raise ClickloopError(f"cannot write {self.url}/{path}: {error}") from None
+def _json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value))

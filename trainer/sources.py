@@ -1,6 +1,8 @@
 """Feeds the training loop from the examples topic, or from pages joined out of files."""
 
+import contextlib
 import logging
+import time
 from collections.abc import Iterable
 
 from clickloop.announcer import Announcer
@@ -10,8 +12,10 @@ from clickloop.records import Page
 from clickloop.signals import Signals
 from trainer import metrics
 from trainer.manifest import Cursor, topic_source
-from trainer.registry import Registry
+from trainer.registry import DamagedVersion, Registry
 from trainer.training import Training
+
+_CHECK_ORDERS = 2.0  # seconds between two looks for a rollback
 
 _log = logging.getLogger("clickloop")
 
@@ -26,21 +30,30 @@ def train_on_pages(training: Training, pages: Iterable[Page], signals: Signals) 
             training.add(page, 0, Cursor(0, number, 0))
         else:
             training.skipped += len(page.labels)
-    training.publish()
+    training.finish()
 
 
-def train_on_topic(training: Training, kafka: Kafka, registry: Registry, signals: Signals) -> None:
+def train_on_topic(training: Training, kafka: Kafka, registry: Registry, signals: Signals) -> bool:
+    """Returns true if it stopped because of a rollback, which a new `Training` must take up."""
     kafka.ensure_topics()
     announcer = Announcer(kafka, "models")
     for version in registry.versions():  # a crash may have come between publishing and announcing
-        if str(version) not in announcer and training.newest and version <= training.newest.version:
-            announcer.announce(str(version), registry.manifest(version))
-    training.on_version = lambda manifest: announcer.announce(str(manifest.version), manifest)
+        if str(version) not in announcer:
+            with contextlib.suppress(DamagedVersion):
+                announcer.announce(str(version), registry.manifest(version))
+    training.publisher.live = True
+    training.publisher.on_version = lambda new: announcer.announce(str(new.version), new)
     training.read_from(topic_source(kafka.topic_id(kafka.topic("examples"))))
     cursors = training.position.cursors
     reader = PageReader(kafka, Page, {p: cursor.offset for p, cursor in cursors.items()})
+    checked = time.monotonic()
     try:
         while not (signals.stop or reader.stopped):
+            if time.monotonic() - checked > _CHECK_ORDERS:
+                checked = time.monotonic()
+                if len(registry.orders().rewinds) != training.rewinds:
+                    training.publisher.wait()
+                    return True
             if signals.drain:
                 reader.stop_at_present_end()
             received = reader.read()
@@ -53,9 +66,10 @@ def train_on_topic(training: Training, kafka: Kafka, registry: Registry, signals
                 training.add(page, partition, Cursor(offset + 1, page.sequence, timestamp))
             metrics.LAG.set(reader.lag())
             if reader.feed_ended:
-                training.publish()
+                training.finish()
             elif not received:
                 training.publish_if_due()
-        training.publish()
+        training.finish()
     finally:
         reader.close()
+    return False

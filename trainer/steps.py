@@ -56,7 +56,7 @@ class GraphSteps:
     def __init__(self, learners: Sequence[Learner]) -> None:
         self._learners = learners
         self._streams = [torch.cuda.Stream() for _ in learners]
-        self._padding = Padding(learners[0].model.blueprint.fields)
+        self._padding = Padding(learners[0].model.blueprint)
         self.captures = 0
 
     def __call__(self, batch: Batch) -> Logits:

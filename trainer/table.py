@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.batch import Bags
-from trainer.kernels import GRADIENT, SUM, Kernels, kernels
+from trainer.kernels import GRADIENT, SUM, Crosses, Kernels, Step, kernels
 
 _CACHE_LINE = 16  # floats
 
@@ -21,6 +21,11 @@ def _zeros(rows: int, width: int, device: torch.device) -> Tensor:
     return torch.from_numpy(memory[start : start + rows * width]).view(rows, width)
 
 
+def _anchor() -> Tensor:
+    """Without an input that needs a gradient, autograd would skip a backward pass."""
+    return torch.empty(0, requires_grad=True)
+
+
 class Table(nn.Module):
     """Rows start at zero, so an id never seen adds nothing and needs no saving.
 
@@ -28,8 +33,10 @@ class Table(nn.Module):
     applies them.
     """
 
-    def __init__(self, rows: int, dim: int) -> None:
+    def __init__(self, rows: int, dim: int, pace: float = 1.0) -> None:
+        """It learns at `pace` times the configured rate."""
         super().__init__()
+        self.pace = pace
         self.dim = dim
         self.data = _zeros(rows, dim + 1, torch.device("cpu"))
         self.backend = "cpu"
@@ -47,22 +54,21 @@ class Table(nn.Module):
 
     def forward(self, bags: Bags, fields: int) -> Tensor:
         """Each field's ids summed, and the fields side by side: [size, fields * dim]."""
-        anchor = torch.empty(0, requires_grad=True)  # without one, autograd skips the backward pass
-        pooled: Tensor = _Gather.apply(anchor, self, bags, fields)
+        pooled: Tensor = _Gather.apply(_anchor(), self, bags, fields)
         return pooled.view(bags.size, fields * self.dim)
 
-    def shrink(self, rows: Tensor, pairs: Tensor, scores: Tensor, fields: int) -> Tensor:
-        shrunk: Tensor = _Shrink.apply(scores, self, rows, pairs, fields)
+    def shrink(self, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
+        shrunk: Tensor = _Shrink.apply(_anchor(), scores, self, rows, crosses)
         return shrunk
 
     def touch(self, ids: Tensor) -> None:
         self._touched.append(ids.flatten())
 
-    def update(self, rate: float) -> None:
+    def update(self, step: Step) -> None:
         touched, self._touched = self._touched, []
         if touched:
             ids = touched[0] if len(touched) == 1 else torch.cat(touched)
-            self.kernels.update(self.data, self.dim, ids, rate)
+            self.kernels.update(self.data, self.dim, ids, step)
 
     def rows_in_use(self) -> tuple[Tensor, Tensor]:
         """Their numbers, and their weights followed by Adagrad's sum."""
@@ -90,14 +96,14 @@ class _Gather(torch.autograd.Function):
 class _Shrink(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, scores: Tensor, table: Table, rows: Tensor, pairs: Tensor, fields: int
+        context: Any, _: Tensor, scores: Tensor, table: Table, rows: Tensor, crosses: Crosses
     ) -> Tensor:
-        context.saved = table, rows, pairs, scores.detach()
-        return table.kernels.shrink(table.data, table.dim, rows, pairs, scores, fields)
+        context.saved = table, rows, crosses, scores.detach()
+        return table.kernels.shrink(table.data, table.dim, rows, crosses, scores)
 
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> Any:
-        table, rows, pairs, scores = context.saved
+        table, rows, crosses, scores = context.saved
         table.touch(rows)
-        by_score = table.kernels.unshrink(table.data, table.dim, rows, pairs, scores, grads[0])
-        return by_score, None, None, None, None
+        by_score = table.kernels.unshrink(table.data, table.dim, rows, crosses, scores, grads[0])
+        return None, by_score, None, None, None

@@ -1,28 +1,28 @@
 """The training loop: pages in, versions out. It neither knows nor cares where pages come from."""
 
+import copy
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-import msgspec
 import numpy as np
-import safetensors.torch
-import torch
 from numpy.typing import NDArray
 
 from clickloop.config import Config
-from clickloop.errors import ClickloopError
+from clickloop.errors import require
+from clickloop.features import Fields
 from clickloop.records import Page
 from trainer import metrics
-from trainer.accuracy import Scorecard
-from trainer.batch import Collator, Ints
-from trainer.blueprint import Blueprint
-from trainer.learner import Learner
-from trainer.manifest import Cursor, Manifest, Point, Position
-from trainer.registry import DamagedVersion, Registry
-from trainer.steps import Logits, choose_device, steps_on
+from trainer.curve import Curve
+from trainer.guard import ClickRate
+from trainer.lineup import Lineup, Scores
+from trainer.manifest import Cursor, Manifest, Position
+from trainer.publisher import Publisher
+from trainer.registry import Registry
+from trainer.resume import newest_sound
 
 _POINTS = 5  # of the learning curve, from one version to the next
+_MOST_PAGES = 4096  # in a batch, unless `train.batch` is more
 
 _log = logging.getLogger("clickloop")
 
@@ -35,31 +35,31 @@ class Training:
 
     def __init__(self, config: Config, registry: Registry) -> None:
         self._config = config.train
-        self._registry = registry
-        self._blueprint = Blueprint.of(config)
-        self._collate = Collator(self._blueprint.fields, self._blueprint.contextual)
-        torch.set_num_threads(config.train.threads)
-        torch.set_flush_denormal(True)
-        self.device = choose_device(config.train)
-        self.learners: dict[str, Learner] = {
-            name: Learner(name, self._blueprint, config.train, self.device)
-            for name in config.train.models
-        }
-        self._step = steps_on(self.device, list(self.learners.values()))
+        self._fields = Fields.of(config.features)
+        self._pages_fields = str(self._fields)
+        self.lineup = Lineup(config)
+        self.publisher = Publisher(config.train, registry)
         self.on_scores: OnScores | None = None
-        self.on_version: Callable[[Manifest], None] | None = None
+        orders = registry.orders()
+        self.rewinds = len(orders.rewinds)
+        self._skips = [rewind.skip for rewind in orders.rewinds if rewind.skip]
 
-        self.newest = self._resume()
-        self.position = _copy(self.newest.position) if self.newest else Position()
-        self.examples = self.newest.examples if self.newest else 0
+        self.newest: Manifest | None = None
+        self.position, self.click_rate, self.examples = Position(), ClickRate(), 0
+        if found := newest_sound(registry, orders):
+            newest = self.newest = found[0]
+            _log.info("resuming from version %d", newest.version)
+            self.lineup.load(*found)
+            self.position, self.click_rate = copy.deepcopy((newest.position, newest.click_rate))
+            self.examples = newest.examples
         self.clickless = 0  # examples before the first click, which alone make no version
         self.skipped = 0  # examples that earlier sources had covered
+        self.dropped = 0  # examples that came while the click rate was not to be believed
         self._pages: list[Page] = []
-        self._size = 0
-        self._in_flight: tuple[list[Page], Ints, Logits] | None = None
-        self._fields = str(self._blueprint.fields)
-        self._since_point, self._since_version = self._scorecards(), self._scorecards()
-        self._curve: list[Point] = []
+        self._size = 0.0  # what is left of their examples after sampling
+        self._held: list[list[Page]] = []
+        self._in_flight: tuple[list[Page], int, Scores] | None = None
+        self._curve = Curve(self.lineup.learners)
         self._published = time.monotonic()
 
     def read_from(self, source: str) -> None:
@@ -74,60 +74,74 @@ class Training:
 
     def add(self, page: Page, partition: int, cursor: Cursor) -> None:
         """Takes the next page, which `cursor` marks the place of."""
-        if self._size + len(page.labels) > self._config.batch or len(self._pages) >= 4096:
-            self._learn()
+        labels, config = page.labels, self._config
+        size = len(labels) - (1 - config.negatives) * labels.count(0)
+        if self._size + size > config.batch or len(self._pages) >= max(_MOST_PAGES, config.batch):
+            self._submit()
             self.publish_if_due()
         position, key = self.position, (page.time, page.request_id)
         position.cursors[partition] = cursor
         if key <= position.floor:
-            self.skipped += len(page.labels)
-        elif page.labelled and page.labels:
-            if page.fields != self._fields:
+            self.skipped += len(labels)
+        elif self._skips and any(start <= page.time < end for start, end in self._skips):
+            metrics.SKIPPED.inc(len(labels))
+        elif page.labelled and labels:
+            if page.fields != self._pages_fields:
                 self._meet_fields(page.fields)
             position.last = max(position.last, key)
             self._pages.append(page)
-            self._size += len(page.labels)
+            self._size += size
 
     def publish_if_due(self) -> None:
         waited = (time.monotonic() - self._published) * 1000
-        if self._unpublished >= self._gap or waited >= self._config.publish_interval:
-            self.publish()
+        due = self._unpublished >= self._gap or waited >= self._config.publish_interval
+        if not self.publisher.postpones and due:
+            self._submit()
+            if not self._held:
+                self._publish()
 
-    def publish(self) -> None:
-        """Learns what is waiting and, if anything is new, makes a version."""
-        self._learn()
+    def finish(self) -> None:
+        """Learns what is waiting and, if anything is new, makes a version and waits for it."""
+        self._submit()
+        if self.click_rate.alarm:
+            self.click_rate.held_examples = self.click_rate.held_clicks = 0
+            self._drop_held()
+        else:
+            self.click_rate.accept()
+            self._learn_held()
+        self._publish()
+        self.publisher.wait()
+
+    def _publish(self) -> None:
         self._collect()
         self._published = time.monotonic()
         if not self._unpublished:
             return
         self._plot()
-        if not self.newest and not any(a.clicks for p in self._curve for a in p.accuracy.values()):
+        accuracy = self._curve.accuracy()
+        if not self.newest and not any(own.clicks for own in accuracy.values()):
             self.clickless = self.examples
             _log.warning("none of %s examples was clicked: no version yet", f"{self.examples:,}")
             return
-        manifest = Manifest(
-            format=1,
-            version=max(self._registry.versions(), default=0) + 1,
-            parent=self.newest.version if self.newest else None,
-            published=time.time_ns() // 10**6,
-            blueprint=self._blueprint,
-            checksums={},
-            position=_copy(self.position),
-            examples=self.examples,
-            accuracy={name: card.accuracy() for name, card in self._since_version.items()},
-            curve=self._curve,
-        )
-        self._registry.publish(manifest, self._weights())
-        self._registry.prune(self._config.keep)
-        self.newest, self._since_version, self._curve = manifest, self._scorecards(), []
-        metrics.published(manifest, time.monotonic() - self._published)
-        aucs = (f"{m} {a.auc:.4f}" for m, a in manifest.accuracy.items() if a.auc is not None)
-        _log.info(
-            "version %d: %s examples; AUC %s",
-            *(manifest.version, f"{self.examples:,}", ", ".join(aucs) or "needs clicks"),
-        )
-        if self.on_version:
-            self.on_version(manifest)
+        self.publisher.wait()
+        with metrics.PAUSE.time():
+            manifest = Manifest(
+                format=2,
+                version=self.publisher.last_version + 1,
+                parent=self.newest.version if self.newest else None,
+                published=time.time_ns() // 10**6,
+                blueprints=self.lineup.blueprints,
+                position=copy.deepcopy(self.position),
+                examples=self.examples,
+                accuracy=accuracy,
+                curve=self._curve.points,
+                click_rate=copy.copy(self.click_rate),
+                key_fields=self.lineup.key_fields(),
+                rewinds=self.rewinds,
+            )
+            self.publisher.start(manifest, self.lineup.snapshot())
+        self.lineup.narrow(manifest.key_fields)
+        self.newest, self._curve = manifest, Curve(self.lineup.learners)
 
     @property
     def _unpublished(self) -> int:
@@ -138,88 +152,72 @@ class Training:
         """Examples between versions. It widens as they pile up, since each then changes less."""
         return max(self._config.publish_examples, (self.examples - self._unpublished) // 5)
 
-    def _learn(self) -> None:
-        if self._pages:
-            batch = self._collate(self._pages)
-            step = (self._pages, batch.labels, self._step(batch))
+    def _submit(self) -> None:
+        """Ends the batch, which is learned unless the click rate says otherwise."""
+        if not self._pages:
+            return
+        self._held.append(self._pages)
+        labels = b"".join([page.labels for page in self._pages])
+        self._pages, self._size, rate = [], 0, self.click_rate
+        before = rate.alarm
+        advice = rate.see(len(labels), labels.count(1), self._config.click_rate_change)
+        if advice == "learn":
+            self._learn_held()
+        elif advice == "drop":
+            self._drop_held()
+        metrics.alarm(rate.alarm)
+        if rate.alarm and not before:
+            _log.warning(
+                "the click rate had a %s from %.2f%%: learning has stopped until it is back; if "
+                "the change is real, restart with `clickloop train --accept-click-rate`",
+                *(rate.alarm, 100 * rate.usual),
+            )
+        elif before and not rate.alarm:
+            _log.info("the click rate is back, and learning goes on")
+
+    def _drop_held(self) -> None:
+        examples = sum(len(page.labels) for pages in self._held for page in pages)
+        self.dropped += examples
+        metrics.SKIPPED.inc(examples)
+        self._held = []
+
+    def _learn_held(self) -> None:
+        for pages in self._held:
+            scores = self.lineup.learn(pages, self.examples, self.on_scores is not None)
             self._collect()  # the last step's scores, while a GPU is busy with this one
-            self._in_flight = step
-            self.examples += self._size
-            self._pages, self._size = [], 0
+            size = sum(len(page.labels) for page in pages)
+            self._in_flight = pages, size, scores
+            self.examples += size
+        self._held = []
 
     def _collect(self) -> None:
         if self._in_flight is None:
             return
-        (pages, labels, wait), self._in_flight = self._in_flight, None
-        logits = wait()
-        if not np.isfinite(logits).all():
-            raise ClickloopError(
-                "training diverged, and nothing since the last version was kept: "
-                "lower the rates in [train]"
-            )
-        for card, scores in zip(self._since_point.values(), logits, strict=True):
-            card.add(scores, labels)
-        metrics.learned(len(labels), pages[-1].time)
+        (pages, size, scores), self._in_flight = self._in_flight, None
+        logits = scores.logits()
+        require(
+            bool(np.isfinite(logits).all()),
+            "training diverged, and nothing since the last version was kept: "
+            "lower the rates in [train]",
+        )
+        self._curve.add(logits, scores.labels, size)
+        metrics.learned(size, pages[-1].time)
         if self.on_scores:
-            self.on_scores(pages, logits)
-        if next(iter(self._since_point.values())).examples >= self._gap // _POINTS:
+            self.on_scores(pages, logits if scores.of_all is None else scores.of_all)
+        if self._curve.unplotted >= self._gap // _POINTS:
             self._plot()
 
     def _plot(self) -> None:
-        cards, self._since_point = self._since_point, self._scorecards()
-        if next(iter(cards.values())).examples:
-            accuracy = {name: card.accuracy() for name, card in cards.items()}
-            self._curve.append(Point(self.examples, self.position.last[0], accuracy))
-            metrics.measured(accuracy)
-            for name, card in cards.items():
-                self._since_version[name].merge(card)
-
-    def _scorecards(self) -> dict[str, Scorecard]:
-        return {name: Scorecard() for name in self.learners}
-
-    def _weights(self) -> Iterator[tuple[str, bytes]]:
-        for name, learner in self.learners.items():
-            yield name, safetensors.torch.save(learner.tensors())
+        self._curve.plot(self.examples, self.position.last[0])
+        for name, learner in self.lineup.learners.items():
+            if refused := int(learner.refused):
+                learner.refused.zero_()
+                metrics.REFUSED.labels(name).inc(refused)
+                _log.warning("%s: %d exploding updates were not applied", name, refused)
 
     def _meet_fields(self, fields: str) -> None:
-        self._fields = fields
-        ours = self._blueprint.fields
-        if missing := set(ours.context + ours.ad) - set(fields.split("\n")):
+        self._pages_fields = fields
+        if missing := set(self._fields.context + self._fields.ad) - set(fields.split("\n")):
             _log.warning(
                 "these pages were joined without %s, which count as absent", ", ".join(missing)
             )
-
-    def _resume(self) -> Manifest | None:
-        versions = self._registry.versions()
-        for version in reversed(versions):
-            try:
-                manifest = self._registry.manifest(version)
-                shared = self.learners.keys() & manifest.checksums.keys()
-                weights = {name: self._registry.weights(manifest, name) for name in shared}
-            except DamagedVersion as error:
-                _log.warning("passing over version %d: %s", version, error)
-                continue
-            self._load(manifest, weights)
-            return manifest
-        if versions:
-            raise ClickloopError(f"every version in {self._registry.url} is damaged: move it away")
-        return None
-
-    def _load(self, manifest: Manifest, weights: dict[str, bytes]) -> None:
-        old, new = manifest.blueprint, self._blueprint
-        tables = ("embedding", "rows", "codewords", "hashes")
-        if changed := [k for k in tables if getattr(old.sizes, k) != getattr(new.sizes, k)]:
-            raise ClickloopError(
-                f"version {manifest.version} has model.{changed[0]} = "
-                f"{getattr(old.sizes, changed[0])}: set it back, or use another registry"
-            )
-        same = (old.fields, old.sizes) == (new.fields, new.sizes)
-        for name, data in weights.items():
-            load = self.learners[name].load if same else self.learners[name].model.load_tables
-            load(safetensors.torch.load(data))
-        how = "" if same else "; the features or layers differ, so only the embeddings are kept"
-        _log.info("resuming from version %d%s", manifest.version, how)
-
-
-def _copy(position: Position) -> Position:
-    return msgspec.structs.replace(position, cursors=dict(position.cursors))

@@ -115,7 +115,7 @@ def _loop(
 
     summary = Summary.of(registry, before, rejects.count)
     report = (config.home / "report.html").absolute()
-    write_report(Summary.of(registry), report)
+    write_report(registry, report)
     for warning in supervisor.warnings():
         _log.warning("%s", warning)
     if rejects.count:

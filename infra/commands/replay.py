@@ -9,12 +9,13 @@ from clickloop.metrics import serve_metrics
 from clickloop.signals import Signals
 from simulator.consumer import ReplayConsumer
 from trainer.lock import sole
+from trainer.registry import Registry
 
 
 def replay(arguments: Namespace) -> None:
     config = load_config()
     torch.set_num_threads(config.train.threads)
-    with sole(config, "replay"):
+    with sole(Registry(config).folder, "replay"):
         consumer = ReplayConsumer(config, Signals(arguments.drain))
         serve_metrics(config, "replay")
         consumer.run()

@@ -23,7 +23,7 @@ _log = logging.getLogger("clickloop")
 def train(arguments: Namespace) -> None:
     config = load_config()
     registry = Registry(config)
-    with sole(config, "trainer"), contextlib.ExitStack() as stack:
+    with sole(registry.folder, "trainer"), contextlib.ExitStack() as stack:
         before = max(registry.versions(), default=0)
         rejects = reject_file(config)
         if arguments.files:
@@ -33,11 +33,14 @@ def train(arguments: Namespace) -> None:
         signals = Signals(arguments.drain)
 
         from trainer import sources  # only now, so that a mistake above is reported at once
+        from trainer.guard import ClickRate
         from trainer.predictions import Predictions
         from trainer.training import Training
 
         training = Training(config, registry)
-        _log.info("training %s on %s", " and ".join(config.train.models), training.device)
+        _log.info("training %s on %s", " and ".join(config.train.models), training.lineup.device)
+        if arguments.accept_click_rate:
+            training.click_rate = ClickRate()
         if arguments.predictions:
             _refuse_to_overwrite_logs(arguments)
             predictions = Predictions(Path(arguments.predictions), config.train.models)
@@ -55,7 +58,18 @@ def train(arguments: Namespace) -> None:
                 raise ClickloopError("no click matched a page, so no version was made")
         else:
             serve_metrics(config, "trainer")
-            sources.train_on_topic(training, Kafka(config), registry, signals)
+            while sources.train_on_topic(training, Kafka(config), registry, signals):
+                _log.info("going back, as `clickloop models rollback` asked")
+                on_scores = training.on_scores
+                del training  # first, so that two sets of tables are never in memory
+                training = Training(config, registry)
+                training.on_scores = on_scores
+        if training.dropped:
+            _log.warning(
+                "%s examples were not learned, as their click rate was so unusual; to learn all "
+                "logs as they are, set train.click_rate_change = 0",
+                f"{training.dropped:,}",
+            )
         if training.skipped:
             _log.warning(
                 "skipped %s examples, as %s has learned up to their time; to learn them, "

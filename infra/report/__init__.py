@@ -1,54 +1,41 @@
-"""The report: one HTML file, with its charts drawn in it and nothing to fetch."""
+"""The report on the versions: how they learned, what they rely on, and their verdicts."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
-
-import jinja2
 
 from clickloop.verdict import KPIS, Verdict
 from infra.report.chart import Chart, Mark
+from infra.report.page import MEASURES, write_page
 from infra.summary import Summary, accuracy_cells
 from trainer.accuracy import Accuracy
 from trainer.manifest import split_name
+from trainer.registry import Registry
 
 _MOST_POINTS = 400
 _MOST_VERDICTS = 100
-_MEASURES = {
-    "rpm": "RPM: revenue per 1,000 requests",
-    "cy": "CY: clicks per request",
-    "cpc": "CPC: revenue per click",
-    "iy": "IY: ads per request",
-    "mliy": "MLIY: mainline ads per request",
-    "log_loss": "Log loss (lower is better)",
-}
 
 
-def write_report(summary: Summary, path: Path) -> None:
+def write_report(registry: Registry, path: Path, explain: int | None = None) -> None:
+    from infra.report.explanation import explain_version  # it needs PyTorch, which loads slowly
+
+    summary = Summary.of(registry)
     judged = [verdict for verdict in summary.verdicts if verdict.evidence.delta][-_MOST_VERDICTS:]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("infra.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("report.html.j2").render(
+    write_page(
+        "report",
+        path,
         summary=summary,
-        written=datetime.now(UTC),
+        explained=explain_version(registry, explain),
         accuracy={model: accuracy_cells(a) for model, a in summary.last_half().items()},
         models=list(dict.fromkeys(model for m in summary.manifests for model in m.accuracy)),
         curves=[
             _curve(summary, "AUC", lambda accuracy: accuracy.auc),
-            _curve(summary, _MEASURES["log_loss"], lambda accuracy: accuracy.log_loss),
+            _curve(summary, MEASURES["log_loss"], lambda accuracy: accuracy.log_loss),
             _curve(summary, "Predicted over actual clicks", lambda a: a.calibration, level=1),
         ],
-        changes=[chart for name in _MEASURES if (chart := _changes(judged, name)).series],
+        changes=[chart for name in MEASURES if (chart := _changes(judged, name)).series],
         verdicts=summary.verdicts[::-1][:_MOST_VERDICTS],
         kpis=KPIS if any("rpm" in verdict.evidence.delta for verdict in judged) else (),
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8")
 
 
 def _curve(
@@ -64,7 +51,7 @@ def _curve(
             if (value := measure(accuracy)) is not None:
                 note = f"{model} at {point.examples:,} examples: {value:.4f}"
                 series.setdefault(model, []).append(Mark(point.examples, value, value, value, note))
-    return Chart(title, "examples learned", series, level, joined=True)
+    return Chart(title, "examples learned", series, level, "count", "number")
 
 
 def _changes(verdicts: list[Verdict], measure: str) -> Chart:
@@ -75,4 +62,6 @@ def _changes(verdicts: list[Verdict], measure: str) -> Chart:
             note = f"{verdict.model} against {verdict.against}: {delta}"
             mark = Mark(version, delta.value, delta.low, delta.high, note)
             series.setdefault(model, []).append(mark._replace(solid=verdict.verdict == "promote"))
-    return Chart(_MEASURES[measure], "version", dict(sorted(series.items())), 0, joined=False)
+    return Chart(
+        MEASURES[measure], "version", dict(sorted(series.items())), 0, "version", "change", False
+    )

@@ -35,15 +35,31 @@ class Axis:
         return [n * self.step for n in range(first, last + 1)]
 
 
+_LEAST_STEPS = {"count": 1, "version": 1, "number": 1e-6, "change": 0.001}
+
+
+def _label(value: float, step: float, unit: str) -> str:
+    digits = max(0, -math.floor(math.log10(step) + 1e-9))
+    if unit == "change":
+        return f"{value:+.{max(0, digits - 2)}%}" if value else "0"
+    for scale, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if unit != "version" and abs(value) >= scale and step >= scale / 10:
+            return f"{value / scale:g}{letter}"
+    return f"{value:.{digits}f}"
+
+
 @dataclass
 class Chart:
-    """Either `joined` curves, or relative changes with their intervals."""
+    """An axis's unit is "count", "version", "number" or, for a relative one, "change"."""
 
     title: str
     x_title: str
     series: dict[str, list[Mark]]
     level: float | None  # a value to draw a line at
-    joined: bool
+    x_unit: str
+    y_unit: str
+    joined: bool = True
+    limit: float | None = None  # an x to draw a line at
 
     width: ClassVar = 380
     height: ClassVar = 230
@@ -56,24 +72,17 @@ class Chart:
         marks = [mark for marks in self.series.values() for mark in marks]
         values = [value for mark in marks for value in (mark.low, mark.high)]
         values += [] if self.level is None else [self.level]
-        self.x = Axis([mark.x for mark in marks], self.left, self.right, 1)
-        self.y = Axis(values, self.bottom, self.top, 0.001 if self.joined else 0.005)
+        places = [mark.x for mark in marks] + ([] if self.limit is None else [self.limit])
+        self.x = Axis(places, self.left, self.right, _LEAST_STEPS[self.x_unit])
+        self.y = Axis(values, self.bottom, self.top, 0.001)
 
     def x_ticks(self) -> Iterator[tuple[float, str]]:
-        for tick in self.x.ticks():
-            scale, unit = next(
-                ((s, u) for s, u in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if tick >= s), (1, "")
-            )
-            yield self.x(tick), f"{tick / scale:g}{unit}" if self.joined else f"{tick:.0f}"
+        return ((self.x(t), _label(t, self.x.step, self.x_unit)) for t in self.x.ticks())
 
     def y_ticks(self) -> Iterator[tuple[float, str]]:
-        digits = max(0, -math.floor(math.log10(self.y.step)))
-        for tick in self.y.ticks():
-            change = f"{tick:+.{max(0, digits - 2)}%}" if tick else "0"
-            yield self.y(tick), f"{tick:.{digits}f}" if self.joined else change
+        return ((self.y(t), _label(t, self.y.step, self.y_unit)) for t in self.y.ticks())
 
     def shift(self, name: str) -> float:
         """Sets the intervals of one version side by side."""
-        return (
-            0 if self.joined else 8 * (list(self.series).index(name) - (len(self.series) - 1) / 2)
-        )
+        place = list(self.series).index(name) - (len(self.series) - 1) / 2
+        return 8 * place if self.x_unit == "version" else 0

@@ -1,22 +1,7 @@
 """The report, in a real browser."""
 
-import os
-import shutil
-import subprocess
-
 from clickloop.verdict import KPIS, Delta, Evidence, Verdict
-
-MARKUP = "<img src=x onerror=alert(1)><script>document.title='run'</script>"
-
-
-def rendered(path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    assert browser, "install Chromium"
-    options = ["--headless", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
-    options += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={path.parent}/profile"]
-    options += ["--no-sandbox"] * (os.geteuid() == 0)
-    command = [browser, *options, path.as_uri()]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+from tests.support.browser import MARKUP, rendered
 
 
 def test_the_report_draws_curves_and_kpis_and_keeps_text_as_text(folder, market_logs):
@@ -31,4 +16,7 @@ def test_the_report_draws_curves_and_kpis_and_keeps_text_as_text(folder, market_
     page = rendered(folder.config.home / "report.html")
     assert (page.count("<svg"), page.count("<polyline")) == (9, 6)
     assert "RPM: revenue per 1,000 requests" in page and "+2.0%" in page
+    assert "What version 3 relies on" in page and "examples that came after" in page
+    assert (page.count('class="importance"'), page.count('class="attention"')) == (2, 3)
+    assert all(text in page for text in ("ad.ad_id", "unclicked ads", "HCNet's attention"))
     assert "&lt;img" in page and not any(tag in page for tag in ("<img", "<script", "<link"))

@@ -21,6 +21,8 @@ def evidence(rpm=None, loss=(0, 0.004), requests=5000, **shares):
         (evidence((0.03, 0.01), loss=(0.02, 0.004)), "reject", "reject"),
         (evidence((0.03, 0.01), unsupported=0.06), "withheld", "withheld"),
         (evidence((0.03, 0.01), unrebuilt=0.03), "withheld", "withheld"),
+        (evidence((0.03, 0.01), rerun_error=0.03), "withheld", "withheld"),
+        (evidence((0.03, 0.01), failed=0.03), "withheld", "withheld"),
         (evidence((0.03, 0.01), requests=999), "withheld", "withheld"),
         (evidence(loss=(-0.01, 0.004)), "promote", "promote"),
         (evidence(loss=(0.001, 0.004)), "promote", "reject"),

@@ -3,6 +3,7 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
+from river.linear_model import AdPredictor
 
 from simulator.probit import Probit
 
@@ -21,3 +22,14 @@ def test_it_finds_known_weights():
     features = np.column_stack([np.ones(50_000), random.normal(size=(50_000, 2))])
     labels = (features @ weights + random.normal(size=50_000) > 0).astype(np.int64)
     assert Probit.fit(features, labels).means.tolist() == pytest.approx(weights, abs=0.04)
+
+
+def test_it_is_rivers_adpredictor():
+    random, oracle = np.random.default_rng(0), AdPredictor(beta=1, epsilon=0)
+    bins = random.integers(4, size=(300, 3)) + [0, 4, 8]
+    labels = (random.random(300) < 0.1 + bins[:, 0] / 10).astype(np.int64)
+    for row, label in zip(bins.tolist(), labels, strict=True):
+        oracle.learn_one(dict.fromkeys(row, 1), bool(label))
+    features = np.eye(12)[bins].sum(1)
+    expected = [oracle.predict_proba_one(dict.fromkeys(row, 1))[True] for row in bins.tolist()]
+    assert Probit.fit(features, labels).predict(features).tolist() == pytest.approx(expected)

@@ -1,95 +1,212 @@
-"""Replay's estimates against the market's known truth."""
+"""Replay's estimates against the market's known truth, and against a plain loop."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from benchmarks.peers import plain_auction
+from benchmarks.scored_market import ScoredMarket
+from benchmarks.served_models import Served
 from benchmarks.world import CONFIG, World
+from clickloop.config import AuctionConfig, TrainConfig
 from clickloop.events import PAGES
-from clickloop.features import Fields
-from serving.auction import Placement, run_auction
+from clickloop.model_config import ModelConfig
+from serving.auction import LOST, Placement
 from serving.ranking import rank
-from simulator.auction_log import rebuild
+from simulator import spool
+from simulator.auction_log import Rebuilder
+from simulator.contenders import Logged, Shadow
 from simulator.gate import decide
+from simulator.logbook import Logbook
 from simulator.market import Market
 from simulator.market_events import MarketEvents
-from simulator.replay import Incumbent, Replay
+from simulator.replay import Replay
+from simulator.settings import Setting, grid
 from tests.support.traffic import T0
 
 AUCTION = CONFIG.auction
-
-
-class Given:
-    reads_ads_above = False
-
-    def __init__(self, logits):
-        self._logits = logits
-
-    def logits(self, requests, chosen, above=None):
-        return self._logits[chosen]
-
-    def position_effects(self, slots):
-        return -0.35 * slots
-
-
-def logged(requests, change=dict):
-    world = World.make(5, requests, change)
-    return world, rebuild(world.auctions, Fields.of(CONFIG.features))
+CHALLENGE = Setting(challenger=True)
 
 
 @pytest.fixture(scope="module")
-def world():
-    return logged(20_000)
+def market():
+    return ScoredMarket.make(0, 40_000)
 
 
-def test_rerunning_the_logged_scores_gives_the_logged_pages(world):
-    _, log = world
-    rerun = run_auction(AUCTION, log.requests.bids, lambda _: log.pctrs)
-    assert np.array_equal(rerun.slots, log.slots)
+@pytest.fixture(scope="module")
+def limited():
+    return ScoredMarket.make(1, 8000, budgets=True)
 
 
-@pytest.mark.parametrize(("noise", "verdict"), [(0.2, "promote"), (1.0, "reject")])
-def test_estimated_changes_are_near_the_true_ones(world, noise, verdict):
-    market, log = world
-    truth, random = (
-        np.concatenate([part.logits for part in market.traffic]),
-        np.random.default_rng(1),
-    )
-    sides = [truth + random.normal(-(s**2) / 2, s, len(truth)) for s in (0.6, noise)]
-    evidence = Replay(AUCTION, log).compare(*map(Given, sides))
-    before, after = (market.true_kpis(rank(AUCTION, log.requests, Given(s))) for s in sides)
-    for kpi, delta in evidence.delta.items():
-        if kpi != "log_loss":
-            assert delta.value == pytest.approx(after[kpi] / before[kpi] - 1, abs=0.02), kpi
-            assert evidence.baseline[kpi] == pytest.approx(before[kpi], rel=0.08), kpi
-    assert decide(evidence, False, 1000)[0] == verdict
+def replay_of(market, model="champion", judge="stacked", config=AUCTION):
+    return Replay(Logbook(config, market.logs(model)), Logged(), Shadow(), judge)
 
 
-def test_a_model_against_itself_changes_nothing(world):
-    evidence = Replay(AUCTION, world[1]).compare(Incumbent(world[1]), Incumbent(world[1]))
+def check(evidence, market, setting, model, tolerance):
+    before, after = market.true_kpis(Setting()), market.true_kpis(setting, model)
+    for kpi in before:
+        assert evidence.delta[kpi].value == pytest.approx(
+            after[kpi] / before[kpi] - 1, abs=tolerance
+        ), kpi
+        assert evidence.baseline[kpi] == pytest.approx(before[kpi], rel=0.04), kpi
+
+
+@pytest.mark.parametrize("judge", ["stacked", "probit", "trees"])
+def test_every_judge_comes_near_the_true_change_of_a_setting(market, judge):
+    settings = [grid([o])[0] for o in ("reserve=0.04", "squash=0.8", "floor=0.4", "bid.c3=+30%")]
+    for setting, result in zip(settings, replay_of(market, judge=judge).run(settings), strict=True):
+        check(result.evidence, market, setting, "champion", 0.01)
+        assert result.evidence.rerun_error == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "of_successor", "of_rival"),
+    [
+        ("more_data", "promote", None),
+        ("better_features", "promote", "promote"),
+        ("overfit", "reject", "reject"),
+        ("noisy", "reject", "reject"),
+        ("forgot_bad_ads", "withheld", "withheld"),
+    ],
+)
+def test_each_kind_of_challenger_is_estimated_and_gated(market, model, of_successor, of_rival):
+    evidence = replay_of(market, model).run([CHALLENGE])[0].evidence
+    check(evidence, market, CHALLENGE, model, 0.025)
+    assert decide(evidence, True, 1000)[0] == of_successor
+    assert of_rival in (None, decide(evidence, False, 1000)[0])
+
+
+def test_a_model_against_itself_changes_nothing(market):
+    evidence = replay_of(market).run([CHALLENGE])[0].evidence
     assert {(d.value, d.low, d.high) for d in evidence.delta.values()} == {(0, 0, 0)}
 
 
-def test_a_log_with_no_losers_is_judged_on_accuracy_alone():
-    _traffic, log = logged(1000, lambda page: page | {"candidates": None})
-    evidence = Replay(AUCTION, log).compare(Incumbent(log), Given(np.zeros(len(log.slots))))
-    assert (list(evidence.delta), evidence.unrebuilt) == (["log_loss"], 0)
+def test_slots_that_the_log_never_filled_withhold_the_verdict(market):
+    evidence = replay_of(market).run(grid(["mainline_slots=6"]))[0].evidence
+    assert decide(evidence, False, 1000)[0] == "withheld"
 
 
-@pytest.mark.parametrize("candidates", [[{"ad_id": "x"}], "unreadable"])
-def test_auctions_that_cannot_be_rebuilt_withhold_the_verdict(candidates):
-    def spoil(page):
-        return page | {"candidates": candidates} if page["time"] % 1000 == 0 else page
+@pytest.mark.parametrize("seed", range(6))
+def test_the_grid_is_the_plain_auction_with_budgets_in_time_order(limited, seed):
+    draw = np.random.default_rng(seed).choice
+    options = {"reserve": [0, 0.05], "mainline_reserve": [0, 0.1], "squash": [0, 0.5, 1]}
+    options |= {"mainline_slots": [1, 3], "sidebar_slots": [0, 1]}
+    (setting,) = grid(f"{key}={draw(values)}" for key, values in options.items())
+    pages = list(replay_of(limited).pages(setting))
+    slots, prices, rates = (np.concatenate([own[k] for own in pages]) for k in (1, 2, 3))
+    offers = limited.offers(limited.bids, limited.pctrs["champion"], limited.budgets)
+    plain = list(plain_auction.pages(setting.auction(AUCTION), offers, lambda k, *_: rates[k]))
+    won = sorted(shown.number for shown in plain)
+    assert np.flatnonzero(slots != LOST).tolist() == won
+    assert [(slots[s.number], prices[s.number]) for s in plain] == [
+        (s.slot, s.price) for s in plain
+    ]
 
-    _, log = logged(2000, spoil)
-    evidence = Replay(AUCTION, log).compare(Incumbent(log), Incumbent(log))
-    assert evidence.unrebuilt == pytest.approx(0.1)
+
+def test_budgets_cap_what_higher_bids_bring_in(limited):
+    (setting,) = grid(["bid=+20%"])
+    evidence = replay_of(limited).run([setting])[0].evidence
+    truth = limited.true_kpis(setting)["rpm"] / limited.true_kpis(Setting())["rpm"] - 1
+    assert evidence.delta["rpm"].value == pytest.approx(truth, abs=0.015) and truth < 0.16
+    assert evidence.rerun_error == 0
+
+
+def test_a_log_that_starts_late_in_the_day_finds_the_campaigns_that_have_run_out(limited):
+    logbook = Logbook(AUCTION, list(limited.logs())[3:])
+    pages = next(Replay(logbook, Logged(), Logged(), "stacked").pages(Setting()))
+    assert logbook.rerun_error == 0
+    assert (pages.slots != pages.log.slots).mean() < 0.02
+
+
+def test_slices_add_up_to_the_whole(market):
+    result = replay_of(market).run(grid(["squash=0.8"]), "campaign")[0]
+    total = sum(part.candidate["rpm"] for part in result.slices.values())
+    assert (len(result.slices), total) == (21, pytest.approx(result.evidence.candidate["rpm"]))
+
+
+def test_a_log_on_disk_gives_what_one_in_memory_does(limited, monkeypatch):
+    in_memory = replay_of(limited, "noisy").run([CHALLENGE])
+    monkeypatch.setattr(spool, "_IN_MEMORY", 1)
+    assert replay_of(limited, "noisy").run([CHALLENGE]) == in_memory
+
+
+@pytest.fixture(scope="module")
+def served():
+    small = ModelConfig(rows=2**14, codewords=2**14, layers=(16,), attention=8)
+    return Served.make(0, (2000, 3000), 3000, replace(CONFIG, model=small, train=TrainConfig()))
+
+
+@pytest.mark.parametrize("passes", [1, 2, 3, 9])
+@pytest.mark.parametrize("name", ["dstn/2", "memonet/2"])
+def test_replay_gives_the_pages_that_serving_does_in_any_number_of_passes(served, name, passes):
+    logbook, version = Logbook(AUCTION, served.logs), served.versions[name]
+    (setting,) = grid([f"passes={passes}", "squash=0.7"])
+    replay = Replay(logbook, served.versions["dstn/1"], version, "stacked")
+    for pages in replay.pages(replace(setting, challenger=True)):
+        placement = rank(setting.auction(AUCTION), pages.log.requests, version.scorer)
+        assert (pages.slots != placement.slots).mean() < 0.001  # batches round differently
+        assert np.isclose(pages.prices, placement.prices, 1e-3).mean() > 0.999
+    assert logbook.rerun_error == 0
+
+
+def test_a_request_is_scored_once_for_a_model_however_many_settings(served, monkeypatch):
+    version, scored = served.versions["memonet/2"], []
+    logits = version.scorer.logits
+    monkeypatch.setattr(
+        version.scorer, "logits", lambda r, c, a: scored.append(len(c)) or logits(r, c, a)
+    )
+    logbook = Logbook(AUCTION, served.logs)
+    settings = [replace(s, challenger=True) for s in grid(["squash=0.5,1", "reserve=0,0.1"])]
+    Replay(logbook, Logged(), version, "stacked").run(settings)
+    assert sum(scored) == logbook.candidates
+
+
+def test_a_model_that_gives_no_finite_score_fails_the_simulation(served, monkeypatch):
+    version = served.versions["memonet/2"]
+    logits = version.scorer.logits
+    monkeypatch.setattr(
+        version.scorer, "logits", lambda r, c, a: np.where(c % 100, logits(r, c, a), np.inf)
+    )
+    replay = Replay(Logbook(AUCTION, served.logs), Logged(), version, "stacked")
+    evidence = replay.run([CHALLENGE])[0].evidence
+    assert evidence.failed == pytest.approx(0.1, abs=0.01)
     assert decide(evidence, True, 1000)[0] == "withheld"
 
 
-def test_the_market_clicks_as_often_as_it_says_and_sends_late_and_repeated_events(world):
-    market, log = world
-    expected = 20_000 * market.true_kpis(Placement(log.slots, log.pctrs, log.pctrs))["cy"]
-    assert log.labels.sum() == pytest.approx(expected, abs=3 * expected**0.5)
-    sent = [s for s in MarketEvents(Market(), AUCTION, T0).stream(3000) if s.kind == PAGES]
+def evidence_of(change, config=AUCTION):
+    logbook = Logbook(config, Rebuilder()(World.make(5, 2000, change).auctions))
+    return Replay(logbook, Logged(), Logged(), "stacked").run([Setting()])[0].evidence
+
+
+@pytest.mark.parametrize("candidates", [[{"ad_id": "x"}], [{"ad_id": "x", "bid": 1}], "unreadable"])
+def test_auctions_that_cannot_be_rebuilt_withhold_the_verdict(candidates):
+    evidence = evidence_of(lambda p: p | {"candidates": candidates} if p["time"] % 1000 == 0 else p)
+    assert (evidence.unrebuilt, evidence.rerun_error) == (pytest.approx(0.1), 0)
+    assert decide(evidence, True, 1000)[0] == "withheld"
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"mainline_reserve": 0.08}, {"squash": 0.9}, {"sidebar_slots": 0}]
+)
+def test_settings_that_are_not_the_logs_withhold_the_verdict(wrong):
+    verdict, why = decide(evidence_of(dict, replace(AUCTION, **wrong)), True, 1000)
+    assert verdict == "withheld" and "set [auction] to match" in why
+
+
+def test_prices_in_cents_are_no_infidelity():
+    def rounded(page):
+        return page | {"ads": [ad | {"price": round(ad["price"], 2)} for ad in page["ads"]]}
+
+    assert evidence_of(rounded).rerun_error == 0
+
+
+def test_the_market_clicks_as_often_as_it_says_and_sends_late_and_repeated_events():
+    world = World.make(5, 6000)
+    logs = list(Rebuilder()(world.auctions))
+    slots = np.concatenate([log.slots for log in logs])
+    expected = 6000 * world.true_kpis(Placement(slots, slots * 0.0, slots * 0.0))["cy"]
+    assert sum(log.labels.sum() for log in logs) == pytest.approx(expected, abs=3 * expected**0.5)
+    sent = [s for s in MarketEvents(Market(), AuctionConfig(), T0).stream(3000) if s.kind == PAGES]
     times = [s.event["time"] for s in sent]
     assert times != sorted(times) and len(times) > len(set(times)) == 3000

@@ -31,6 +31,16 @@ def test_the_environment_overrides_the_file_with_values_of_every_type(load):
     assert "1e5" not in repr(config)
 
 
+def test_a_model_is_the_shared_settings_under_its_preset_under_its_own(load):
+    config = load(
+        '[model]\nhashes = 5\nlayers = [8]\n[models.big]\npreset = "memonet_avazu"\nembedding = 7',
+        CLICKLOOP_MODELS__BIG__ORDERS="2,3",
+    )
+    big, dcn = config.model_named("big"), config.model_named("dcn")
+    assert (big.backbone, big.hashes, big.embedding, big.orders) == ("dnn", 9, 7, (2, 3))
+    assert (dcn.backbone, dcn.hashes, dcn.layers, dcn.orders) == ("dcn", 5, (8,), ())
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -44,6 +54,9 @@ def test_the_environment_overrides_the_file_with_values_of_every_type(load):
         ("[auction]\nsquash = nan", "auction.squash"),
         ("[train]\nmodels = []", "at least one model"),
         ("[source]\nad = { a = 'b' }", "features.ad does not list"),
+        ("[models.big]\nhashs = 3", r"unknown setting models.big.hashs; .*models.big.hashes"),
+        ("[models.big]\norders = [1]", "orders must be from 2"),
+        ("[train]\nmodels = ['../x']", "cannot name a model"),
         ("[join", "cannot read .*line 1|cannot read .*end of document"),
     ],
 )

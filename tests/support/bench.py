@@ -3,7 +3,7 @@
 import msgpack
 import msgspec
 
-from clickloop.config import FeaturesConfig, JoinConfig
+from clickloop.config import Config, FeaturesConfig, JoinConfig
 from clickloop.events import CLICKS, END_MARKER, PAGES
 from clickloop.records import Page, Reject, Tick
 from stream.intake import Intake
@@ -33,7 +33,8 @@ class Bench:
         self.restart()
 
     def restart(self):
-        intake = Intake(self.features, "msgpack")
+        self._emitted = []
+        intake = Intake(Config(features=self.features, join=self.config), "msgpack")
         self.partition = Partition(self.config, intake, self.changelog, self.histories, users=3)
 
     def send(self, kind, *events):
@@ -44,6 +45,7 @@ class Bench:
     def advance(self):
         while not self.partition.advance(self.now):
             self.commit()
+        self._emitted += self.partition.emit().examples
 
     def wait(self, milliseconds, at_end=(True, True), step=1000):
         for _ in range(milliseconds // step):
@@ -61,7 +63,8 @@ class Bench:
         if checkpoint := self.partition.checkpoint():
             self.changelog.apply(checkpoint.changelog)
             self.histories.apply(checkpoint.histories)
-            records = [msgspec.msgpack.decode(v, type=Page | Tick) for _, v in checkpoint.examples]
+            examples, self._emitted = self._emitted + checkpoint.examples, []
+            records = [msgspec.msgpack.decode(v, type=Page | Tick) for _, v in examples]
             self.pages += [record for record in records if isinstance(record, Page)]
             self.rejects += [msgspec.msgpack.decode(v, type=Reject) for _, v in checkpoint.rejects]
             for name, count in checkpoint.counts.items():

@@ -46,13 +46,19 @@ class FaultyProducer:
         return call
 
 
-def arm(checkpoint):
+def arm(emitted):
+    state["armed"] |= STEP == "produce" and bool(emitted.examples)
+    return emitted
+
+
+def checkpointed(checkpoint):
     state["armed"] |= bool(checkpoint and checkpoint.counts["pages"])
     reach("checkpoint")
     return checkpoint
 
 
 after(Kafka, "producer", FaultyProducer)
-after(Partition, "checkpoint", arm)
+after(Partition, "emit", arm)
+after(Partition, "checkpoint", checkpointed)
 after(Partition, "add", lambda _: reach("add"))
 after(Store, "write", lambda _: reach("write"))

@@ -1,8 +1,11 @@
 """Events for tests: written out, or drawn at random with all the awkward cases in."""
 
+import json
 import random
 
 from clickloop.events import CLICKS, PAGES
+from stream.file_join import FileJoin
+from stream.logs import Event
 
 T0 = 1_700_000_000_000
 MINUTE = 60_000
@@ -46,3 +49,12 @@ def interleaved(pages, clicks, disorder=0, seed=0):
 
 def last_time(pages, clicks):
     return max(event["time"] for event in pages + clicks)
+
+
+def joined(config, pages, clicks):
+    """The records that the join makes of them."""
+    events = [
+        Event(event["time"], kind, "", json.dumps(event).encode())
+        for kind, event in interleaved(pages, list(clicks))
+    ]
+    return [auction.page for auction in FileJoin(config, lambda _: None).run(events)]

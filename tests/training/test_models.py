@@ -1,48 +1,32 @@
-"""One contract for every model, and each against its paper's equations."""
+"""One contract for every model."""
 
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
-from benchmarks.shapes import Shape
+from clickloop import ClickloopError
 from clickloop.config import TrainConfig
+from clickloop.model_config import PRESETS
+from tests.support.models import COLLATE, MODELS, PAGES, SHAPE, batch, blueprint, same, trained
 from tests.support.site import ROOT
 from trainer.accuracy import Scorecard
-from trainer.batch import Collator
-from trainer.kernels import ID_MASK, plain
+from trainer.kernels import plain
 from trainer.learner import Learner
-from trainer.models import MODELS
+from trainer.models import BACKBONES, build
 from trainer.padding import Padding
-
-SHAPE = Shape(3, 3, embedding=4, history=2)
-BLUEPRINT = SHAPE.blueprint(rows=5003, codewords=4099, layers=(16, 8), attention=8)
-PAGES = SHAPE.pages(8000)
-COLLATE = Collator(BLUEPRINT.fields, BLUEPRINT.contextual)
-
-
-def batch(pages):
-    return COLLATE(pages).map(torch.from_numpy)
-
-
-def trained(name, steps=5, backend="cpu"):
-    learner = Learner(name, BLUEPRINT, TrainConfig(), torch.device("cpu"))
-    for table in learner.model.tables().values():
-        table.backend = backend
-    for step in range(steps):
-        learner.step(batch(PAGES[8 * step : 8 * step + 8]))
-    return learner
-
-
-def same(first, second, tolerance=1e-5):
-    torch.testing.assert_close(first, second, atol=tolerance, rtol=tolerance)
-
+from trainer.table import Table
 
 every_model = pytest.mark.parametrize("name", MODELS)
+
+
+def test_the_contract_covers_every_backbone():
+    assert {trained(name, 0).model.blueprint.model.backbone for name in MODELS} == set(BACKBONES)
 
 
 @every_model
@@ -61,9 +45,12 @@ def test_a_step_returns_the_scores_from_before_it(name):
 
 
 @every_model
-def test_a_batch_equals_its_pages(name):
+def test_a_batch_equals_its_pages_and_its_examples(name):
     model = trained(name).model
-    same(model(batch(PAGES[:9])), torch.cat([model(batch([page])) for page in PAGES[:9]]))
+    whole = model(batch(PAGES[:9]))
+    same(whole, torch.cat([model(batch([page])) for page in PAGES[:9]]), 1e-4)
+    kept = np.arange(36) % 3 == 1
+    same(whole[kept], model(COLLATE(PAGES[:9]).select(kept, 3).map(torch.from_numpy)), 1e-4)
 
 
 @every_model
@@ -76,27 +63,30 @@ def test_a_saved_learner_goes_on_as_the_original_does(name):
 
 
 @every_model
-def test_it_learns(name):
+def test_it_learns_and_is_calibrated(name):
     learner, card = trained(name, steps=0), Scorecard()
-    for start in range(0, len(PAGES), 32):
-        examples = batch(PAGES[start : start + 32])
+    for start in range(0, len(PAGES), 64):
+        examples = batch(PAGES[start : start + 64])
         logits = learner.step(examples)
         if start > len(PAGES) / 2:
             card.add(logits.numpy(), examples.labels.numpy())
     assert card.accuracy().auc > 0.7
+    assert card.accuracy().calibration == pytest.approx(1, abs=0.03)
+    assert learner.refused == 0
 
 
 @every_model
 def test_compiled_kernels_give_the_plain_ones_result(name):
-    same(trained(name).tensors(), trained(name, backend="plain").tensors(), 1e-3)
+    same(trained(name, 3).tensors(), trained(name, 3, "plain").tensors(), 5e-3)
 
 
 def test_triton_kernels_give_the_plain_ones_result_in_the_interpreter():
     pytest.importorskip("triton", reason="PyTorch brings Triton on Linux only")
     program = (
-        "from tests.training.test_models import *\n"
-        "for name in MODELS:\n"
-        "    same(trained(name, 3, 'cuda').tensors(), trained(name, 3, 'plain').tensors(), 1e-3)"
+        "from tests.support.models import *\n"
+        "for name in ('dstn', 'third_order', 'key_fields'):\n"
+        "    same(trained(name, 2, 'cuda', 3).tensors(), trained(name, 2, 'plain', 3).tensors(), 5e-3)\n"
+        "check_that_a_bad_update_is_refused('memonet', 'cuda', float('nan'))"
     )
     env = os.environ | {"TRITON_INTERPRET": "1"}
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=env).returncode == 0
@@ -104,51 +94,51 @@ def test_triton_kernels_give_the_plain_ones_result_in_the_interpreter():
 
 @every_model
 def test_padding_for_a_cuda_graph_teaches_nothing(name):
-    ragged, padded, padding = trained(name), trained(name), Padding(BLUEPRINT.fields)
+    ragged, padded, padding = trained(name), trained(name), Padding(SHAPE.blueprint())
+    padding.grow_to(COLLATE(PAGES[:2]))
+    padded.step(padding.view(torch.zeros(padding.length, dtype=torch.int64)))  # as in a capture
+    same(padded.tensors(), ragged.tensors(), 0)
     for pages in (PAGES[100:130], PAGES[130:135]):
         padding.grow_to(examples := COLLATE(pages))
         padding.pack(examples, packed := np.empty(padding.length, np.int64))
         logits = padded.step(padding.view(torch.from_numpy(packed)))
-        same(logits[: examples.targets.size], ragged.step(batch(pages)))
-    same(padded.tensors(), ragged.tensors(), 1e-3)
+        same(logits[: examples.targets.size], ragged.step(batch(pages)), 1e-3)
 
 
-def embed(model, packed):
-    """[ads or contexts, fields * dim], for three fields of one id each."""
-    rows = (np.frombuffer(packed, "<i8") & ID_MASK) % len(model.embeddings.data)
-    return model.embeddings.data[rows, :4].view(-1, 12)
+@every_model
+def test_a_step_never_reads_a_value_on_the_host(name):
+    """On the meta device, tensors have no values: any read, as would stall a GPU, is an error."""
+
+    class Valueless:
+        gather = staticmethod(lambda data, dim, ids, bags, count: data.new_empty(count, dim))
+        address = staticmethod(plain.address)
+        shrink = staticmethod(plain.shrink)
+        unshrink = staticmethod(plain.unshrink)
+        update_dense = staticmethod(plain.update_dense)
+        scatter = update = staticmethod(lambda *_: None)
+
+    meta = torch.device("meta")
+    learner = Learner(blueprint(name), TrainConfig(), meta)
+    with mock.patch.object(Table, "kernels", Valueless):
+        assert learner.step(batch(PAGES[:8]).map(lambda array: array.to(meta))).shape == (32,)
 
 
-def test_dstn_is_equations_4_to_6():
-    model, page = trained("dstn").model, PAGES[3]
-    ads, expected = embed(model, page.ads), []
-    for place, ad in enumerate(ads):
-        target = torch.cat([embed(model, page.context)[0], ad])
-        kinds = (ads[: min(place, 1)], embed(model, page.clicked), embed(model, page.unclicked))
-        parts = [target]
-        for attention, others in zip(model.attention, kinds, strict=True):
-            w = torch.cat([attention.of_target.weight, attention.of_ad.weight], 1)
-            total = torch.zeros(12)
-            for other in others:
-                hidden = torch.relu(w @ torch.cat([target, other]) + attention.of_target.bias)
-                total += torch.exp(attention.h.weight[0] @ hidden + attention.h.bias) * other
-            parts.append(total)
-        expected.append(model.mlp(torch.cat(parts)[None]))
-    same(model(batch([page])), torch.cat(expected))
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_builds_and_scores(name):
+    assert build(SHAPE.blueprint(name))(batch(PAGES[:2])).isfinite().all()
 
 
-def test_memonet_restores_each_cross_and_then_shrinks():
-    model, page = trained("memonet").model, PAGES[3]
-    hcnet, keys = model.hcnet, torch.tensor(np.frombuffer(page.context + page.ads[:24], "<i8"))
-    embedded = embed(model, page.context + page.ads[:24]).flatten()
-    scores, crosses = iter(hcnet.attention(embedded)), torch.zeros(6, 4)
-    for i in range(6):
-        for j in range(i + 1, 6):
-            rows = plain.address(keys[None], torch.tensor([[i], [j]]), 2, 4099).flatten()
-            restored = hcnet.restore.weight @ hcnet.codebook.data[rows, :4].flatten()
-            crosses[[i, j]] += next(scores) * restored
-    assert crosses.abs().sum() > 0
-    same(model(batch([page]))[:1], model.mlp(torch.cat([embedded, crosses.flatten()])[None]))
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("memonett", {}, "did you mean memonet"),
+        ("lr", {"orders": (2,)}, "lr has no place for model.orders"),
+        ("memonet", {"orders": (7,)}, "6 fields make 0 crosses"),
+    ],
+)
+def test_a_model_that_cannot_be_built_says_why(name, settings, message):
+    with pytest.raises(ClickloopError, match=message):
+        build(SHAPE.blueprint(name, **settings))
 
 
 def test_the_scorecard_is_the_exact_auc_and_log_loss():

@@ -7,13 +7,14 @@ from clickloop.reader import read_to_end
 from tests.support.site import until
 from tests.support.traffic import click, page
 from trainer.lock import sole
+from trainer.orders import Pointer
 from trainer.predictions import _as_text
-from trainer.registry import Pointer
+from trainer.registry import Registry
 
 
 def test_files_make_versions_and_predictions_and_are_learned_once(folder, market_logs):
     registry = folder.for_market()
-    folder.set(train__keep=2)
+    folder.set(train__keep=2, train__keep_days=0)
     registry.point(Pointer(1, champion="dstn/1"))
     result = folder.json("train", *market_logs, "--predictions", "scores.csv")
     with (folder.path / "scores.csv").open() as file:
@@ -74,10 +75,38 @@ def test_from_kafka_each_example_is_learned_once_across_kill_9(site, market_logs
     assert [json.loads(message.value())["version"] for message in announced] == registry.versions()
 
 
+def test_a_rollback_pins_the_champion_and_rewinds_a_running_trainer(site, market_logs):
+    registry = site.for_market()
+    site.run("feed", *market_logs)
+    site.worker()
+    pages = site.pages()
+    trainer = site.start("clickloop", "train")
+    until(lambda: registry.versions() and registry.manifests()[-1].examples == 32_000)
+    last, span = registry.versions()[-1], [pages[n].time for n in (3000, 3500)]
+    assert (
+        "has learned from" in site.run("models", "rollback", last, "--skip", *span, code=1).stderr
+    )
+    assert site.json("models", "rollback", "--skip", *span) == {
+        "champion": "dstn/1",
+        "pinned": True,
+    }
+    until(lambda: registry.manifests()[-1].examples == 30_000)
+    assert (registry.manifest(last + 1).parent, trainer.running) == (1, True)
+    site.run("replay", "--drain")
+    assert {v.reason for v in registry.verdicts(last)} == {"it was rolled back"}
+    assert site.json("models")["champion"] == "dstn/1"
+    assert site.json("models", "unpin") == {"champion": "dstn/1", "pinned": False}
+    assert (
+        site.json("models", "promote", f"memonet/{last + 1}")["champion"] == f"memonet/{last + 1}"
+    )
+    assert site.json("models", "rollback")["champion"] == "dstn/1"
+    assert "only dstn/1 and memonet/1" in site.run("models", "pin", "fm/1", code=1).stderr
+
+
 def test_mistakes_are_named_before_any_training(folder, market_logs):
     assert "--clicks" in folder.run("train", market_logs[0], code=1).stderr
     assert "no such file" in folder.run("train", "absent.csv", code=1).stderr
-    with sole(folder.config, "trainer"):
+    with sole(Registry(folder.config).folder, "trainer"):
         assert "another trainer" in folder.run("train", *market_logs, code=1).stderr
 
 

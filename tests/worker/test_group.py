@@ -40,7 +40,7 @@ def test_a_dead_workers_open_transaction_is_aborted_by_the_one_that_takes_over(s
     assert "aborting the transaction" in heir.log.read_text()
 
 
-@pytest.mark.parametrize("step", ["add", "checkpoint", "send_offsets_to_transaction"])
+@pytest.mark.parametrize("step", ["add", "produce", "checkpoint", "send_offsets_to_transaction"])
 def test_a_worker_frozen_past_its_timeout_does_no_harm_when_it_wakes(site, step):
     site.set(**QUICK_REBALANCE)
     scenario = Scenario(site, parts=8)

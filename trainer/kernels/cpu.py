@@ -14,10 +14,11 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from torch import Tensor
 
-from trainer.kernels import EPSILON, FLAG, GRADIENT, ID_MASK, MIX, STRIDE, SUM
+from trainer.kernels import EPSILON, FLAG, GRADIENT, HUGE, ID_MASK, MIX, STRIDE, SUM, Crosses, Step
 
 _AHEAD = 16  # rows
-_compile = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}  # all but the promise of no NaN
+_compile = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
 
 
 @intrinsic
@@ -48,8 +49,8 @@ def _fetch(data: Any, ids: Any, k: int, columns: int) -> None:
 
 
 @cache
-def _loops(dim: int) -> SimpleNamespace:
-    """Compiled for one `dim`, so that the innermost loops unroll."""
+def _loops(dim: int, order: int = 2) -> SimpleNamespace:
+    """Compiled for one `dim` and `order`, so that the innermost loops unroll."""
     width = 2 * dim + GRADIENT
 
     def gather(data: Any, ids: Any, bags: Any, out: Any) -> None:
@@ -67,38 +68,40 @@ def _loops(dim: int) -> SimpleNamespace:
             for d in range(dim):
                 data[row, dim + GRADIENT + d] += grad[bag, d]
 
-    def shrink(data: Any, rows: Any, pairs: Any, scores: Any, out: Any) -> None:
+    def shrink(data: Any, rows: Any, fields: Any, scores: Any, out: Any) -> None:
         k = 0
         for n in range(len(scores)):
             for p in range(scores.shape[1]):
-                i, j, score = np.uint64(pairs[0, p]), np.uint64(pairs[1, p]), scores[n, p]
+                score = scores[n, p]
                 for m in range(out.shape[2]):
                     _fetch(data, rows, k, dim)
                     row = np.uint64(rows[k])
                     for d in range(dim):
                         weighted = score * data[row, d]
-                        out[n, i, m, d] += weighted
-                        out[n, j, m, d] += weighted
+                        for member in range(order):
+                            out[n, np.uint64(fields[member, p]), m, d] += weighted
                     k += 1
 
-    def unshrink(data: Any, rows: Any, pairs: Any, scores: Any, grad: Any, out: Any) -> None:
+    def unshrink(data: Any, rows: Any, fields: Any, scores: Any, grad: Any, out: Any) -> None:
         k = 0
         for n in range(len(scores)):
             for p in range(scores.shape[1]):
-                i, j, score = np.uint64(pairs[0, p]), np.uint64(pairs[1, p]), scores[n, p]
+                score = scores[n, p]
                 total = np.float32(0)
                 for m in range(grad.shape[2]):
                     _fetch(data, rows, k, width)
                     row = np.uint64(rows[k])
                     data[row, dim + FLAG] = 1
                     for d in range(dim):
-                        by_cross = grad[n, i, m, d] + grad[n, j, m, d]
+                        by_cross = np.float32(0)
+                        for member in range(order):
+                            by_cross += grad[n, np.uint64(fields[member, p]), m, d]
                         total += by_cross * data[row, d]
                         data[row, dim + GRADIENT + d] += score * by_cross
                     k += 1
                 out[n, p] = total
 
-    def update(data: Any, ids: Any, rate: Any) -> None:
+    def update(data: Any, ids: Any, rate: Any, decay: Any, sound: bool) -> None:
         for k in range(len(ids)):
             _fetch(data, ids, k, width)
             row = _row(data, ids[k])
@@ -107,10 +110,13 @@ def _loops(dim: int) -> SimpleNamespace:
                 squares = np.float32(0)
                 for d in range(dim):
                     squares += data[row, dim + GRADIENT + d] ** 2
-                data[row, dim + SUM] += squares / np.float32(dim)
-                step = rate / (np.sqrt(data[row, dim + SUM]) + np.float32(EPSILON))
+                squares /= np.float32(dim)
+                if sound and 0 < squares < HUGE:
+                    total = data[row, dim + SUM] = decay * data[row, dim + SUM] + squares
+                    step = rate / (np.sqrt(total) + np.float32(EPSILON))
+                    for d in range(dim):
+                        data[row, d] -= step * data[row, dim + GRADIENT + d]
                 for d in range(dim):
-                    data[row, d] -= step * data[row, dim + GRADIENT + d]
                     data[row, dim + GRADIENT + d] = 0
 
     loops = (gather, scatter, shrink, unshrink, update)
@@ -118,17 +124,31 @@ def _loops(dim: int) -> SimpleNamespace:
 
 
 @_compile
-def _address(keys: Any, pairs: Any, size: int, out: Any) -> None:
+def _address(keys: Any, fields: Any, size: int, out: Any) -> None:
     for n in range(len(keys)):
-        for p in range(pairs.shape[1]):
-            cross = (keys[n, np.uint64(pairs[0, p])] + keys[n, np.uint64(pairs[1, p])]) * MIX
+        for p in range(fields.shape[1]):
+            cross = 0
+            for member in range(len(fields)):
+                cross += keys[n, np.uint64(fields[member, p])]
+            cross *= MIX
             cross ^= cross >> 32
             for m in range(out.shape[2]):
                 out[n, p, m] = ((cross * (MIX + STRIDE * m) >> 33) & (2**31 - 1)) * size >> 31
 
 
+@_compile
+def _update_dense(weights: Any, sums: Any, grad: Any, rate: Any, decay: Any) -> None:
+    for k in range(len(weights)):
+        total = sums[k] = decay * sums[k] + grad[k] * grad[k]
+        weights[k] -= rate * grad[k] / (np.sqrt(total) + np.float32(EPSILON))
+
+
 def _arrays(*tensors: Tensor) -> list[Any]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def _rates(step: Step) -> Any:
+    return np.float32(step.rate), np.float32(step.decay)
 
 
 def gather(data: Tensor, dim: int, ids: Tensor, bags: Tensor, count: int) -> Tensor:
@@ -141,28 +161,34 @@ def scatter(data: Tensor, dim: int, ids: Tensor, bags: Tensor, grad: Tensor) -> 
     _loops(dim).scatter(*_arrays(data, ids, bags, grad))
 
 
-def address(keys: Tensor, pairs: Tensor, hashes: int, size: int) -> Tensor:
-    out = torch.empty(len(keys), pairs.shape[1], hashes, dtype=torch.int32)
-    _address(*_arrays(keys, pairs), size, out.numpy())
+def address(keys: Tensor, crosses: Crosses, hashes: int, size: int) -> Tensor:
+    out = torch.empty(len(keys), crosses.fields.shape[1], hashes, dtype=torch.int32)
+    _address(*_arrays(keys, crosses.fields), size, out.numpy())
     return out
 
 
-def shrink(
-    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, fields: int
-) -> Tensor:
-    out = torch.zeros(len(rows), fields, rows.shape[2], dim)
-    _loops(dim).shrink(*_arrays(data, rows.flatten(), pairs, scores, out))
+def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
+    out = torch.zeros(len(rows), len(crosses.of_field), rows.shape[2], dim)
+    _loops(dim, len(crosses.fields)).shrink(
+        *_arrays(data, rows.flatten(), crosses.fields, scores, out)
+    )
     return out.flatten(2)
 
 
 def unshrink(
-    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, grad: Tensor
+    data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor, grad: Tensor
 ) -> Tensor:
     out = torch.empty(scores.shape)
     by_hash = grad.unflatten(2, (-1, dim))
-    _loops(dim).unshrink(*_arrays(data, rows.flatten(), pairs, scores, by_hash, out))
+    loops = _loops(dim, len(crosses.fields))
+    loops.unshrink(*_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out))
     return out
 
 
-def update(data: Tensor, dim: int, ids: Tensor, rate: float) -> None:
-    _loops(dim).update(*_arrays(data, ids.flatten()), np.float32(rate))
+def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
+    _loops(dim).update(*_arrays(data, ids.flatten()), *_rates(step), bool(step.sound))
+
+
+def update_dense(weights: Tensor, sums: Tensor, grad: Tensor, step: Step) -> None:
+    if step.sound:
+        _update_dense(*_arrays(weights, sums, grad), *_rates(step))

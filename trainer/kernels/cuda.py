@@ -11,12 +11,14 @@ import triton.language as tl
 from torch import Tensor
 
 from trainer import kernels
+from trainer.kernels import Crosses, Step, plain
 
 _ID_MASK = tl.constexpr(kernels.ID_MASK)
 _SUM = tl.constexpr(kernels.SUM)
 _FLAG = tl.constexpr(kernels.FLAG)
 _GRADIENT = tl.constexpr(kernels.GRADIENT)
 _EPSILON = tl.constexpr(kernels.EPSILON)
+_HUGE = tl.constexpr(kernels.HUGE)
 _MIX = tl.constexpr(kernels.MIX)
 _STRIDE = tl.constexpr(kernels.STRIDE)
 
@@ -79,25 +81,27 @@ def _scatter(
 def _accumulate(starts: tl.tensor, d: tl.tensor, values: tl.tensor, DIM: tl.constexpr) -> None:
     # Padding has no gradient and all lands on one row, where atomics would queue up.
     tl.atomic_add(starts[:, None] + DIM + _GRADIENT + d, values, values != 0, sem="relaxed")
-    tl.store(starts + DIM + _FLAG, 1.0, tl.max(tl.abs(values), 1) != 0)
+    tl.store(starts + DIM + _FLAG, 1.0, tl.sum((values != 0).to(tl.int32), 1) != 0)
 
 
 @triton.jit(do_not_specialize=["count"])
 def _address(
     keys: tl.tensor,
-    pairs: tl.tensor,
+    fields: tl.tensor,
     out: tl.tensor,
     count: tl.tensor,
     SIZE: tl.constexpr,
     FIELDS: tl.constexpr,
-    PAIRS: tl.constexpr,
+    ORDER: tl.constexpr,
+    CROSSES: tl.constexpr,
     HASHES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     k = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    live, own, pair = k < count, keys + k // PAIRS * FIELDS, pairs + k % PAIRS
-    first, second = tl.load(own + tl.load(pair), live), tl.load(own + tl.load(pair + PAIRS), live)
-    cross = (first + second) * _MIX
+    live, own, cross = k < count, keys + k // CROSSES * FIELDS, tl.zeros((BLOCK,), tl.int64)
+    for member in tl.static_range(ORDER):
+        cross += tl.load(own + tl.load(fields + member * CROSSES + k % CROSSES), live, 0)
+    cross = cross * _MIX
     cross = cross ^ (cross >> 32)
     product = cross * _MIX
     for m in tl.static_range(HASHES):
@@ -110,33 +114,38 @@ def _address(
 def _shrink(
     data: tl.tensor,
     rows: tl.tensor,
+    of_field: tl.tensor,
     scores: tl.tensor,
     out: tl.tensor,
     WIDTH: tl.constexpr,
     DIM: tl.constexpr,
     LANES: tl.constexpr,
     FIELDS: tl.constexpr,
-    OTHERS: tl.constexpr,
+    MOST: tl.constexpr,
+    CROSSES: tl.constexpr,
     HASHES: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     """One program for each field of each example, so that nothing needs an atomic."""
     program = tl.program_id(0).to(tl.int64)
-    example, i = program // FIELDS, program % FIELDS
-    j, d = tl.arange(0, OTHERS), tl.arange(0, LANES)
-    low, high, live = tl.minimum(i, j), tl.maximum(i, j), (j < FIELDS) & (j != i)
-    k = example * (FIELDS * (FIELDS - 1) // 2) + low * (2 * FIELDS - low - 1) // 2 + high - low - 1
-    score = tl.load(scores + k, live, 0.0)[:, None]
+    example, own, d = program // FIELDS, of_field + program % FIELDS * MOST, tl.arange(0, LANES)
     for m in tl.static_range(HASHES):
-        starts = data + tl.load(rows + k * HASHES + m, live, 0).to(tl.int64) * WIDTH
-        codewords = tl.load(starts[:, None] + d[None, :], live[:, None] & (d < DIM)[None, :], 0.0)
-        tl.store(out + (program * HASHES + m) * DIM + d, tl.sum(score * codewords, 0), d < DIM)
+        total = tl.zeros((LANES,), tl.float32)
+        for start in range(0, MOST, BLOCK):
+            j = start + tl.arange(0, BLOCK)
+            cross = tl.load(own + j, j < MOST, -1)
+            live, k = cross >= 0, example * CROSSES + cross
+            starts = data + tl.load(rows + k * HASHES + m, live, 0).to(tl.int64) * WIDTH
+            words = tl.load(starts[:, None] + d[None, :], live[:, None] & (d < DIM)[None, :], 0.0)
+            total += tl.sum(tl.load(scores + k, live, 0.0)[:, None] * words, 0)
+        tl.store(out + (program * HASHES + m) * DIM + d, total, d < DIM)
 
 
 @triton.jit(do_not_specialize=["count"])
 def _unshrink(
     data: tl.tensor,
     rows: tl.tensor,
-    pairs: tl.tensor,
+    fields: tl.tensor,
     scores: tl.tensor,
     grad: tl.tensor,
     out: tl.tensor,
@@ -145,19 +154,21 @@ def _unshrink(
     DIM: tl.constexpr,
     LANES: tl.constexpr,
     FIELDS: tl.constexpr,
-    PAIRS: tl.constexpr,
+    ORDER: tl.constexpr,
+    CROSSES: tl.constexpr,
     HASHES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     k, d = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, LANES)[None, :]
-    live, own, pair = (k < count)[:, None] & (d < DIM), k // PAIRS * FIELDS, pairs + k % PAIRS
-    first = grad + ((own + tl.load(pair)) * HASHES * DIM)[:, None] + d
-    second = grad + ((own + tl.load(pair + PAIRS)) * HASHES * DIM)[:, None] + d
+    live, own = (k < count)[:, None] & (d < DIM), k // CROSSES * FIELDS
     score = tl.load(scores + k, k < count, 0.0)[:, None]
     total = tl.zeros((BLOCK,), tl.float32)
     for m in tl.static_range(HASHES):
         starts = data + tl.load(rows + k * HASHES + m, k < count, 0).to(tl.int64) * WIDTH
-        by_cross = tl.load(first + m * DIM, live, 0.0) + tl.load(second + m * DIM, live, 0.0)
+        by_cross = tl.zeros((BLOCK, LANES), tl.float32)
+        for member in tl.static_range(ORDER):
+            field = own + tl.load(fields + member * CROSSES + k % CROSSES)
+            by_cross += tl.load(grad + ((field * HASHES + m) * DIM)[:, None] + d, live, 0.0)
         total += tl.sum(by_cross * tl.load(starts[:, None] + d, live, 0.0), 1)
         _accumulate(starts, d, score * by_cross, DIM)
     tl.store(out + k, total, k < count)
@@ -168,6 +179,8 @@ def _update(
     data: tl.tensor,
     ids: tl.tensor,
     rate: tl.tensor,
+    decay: tl.tensor,
+    sound: tl.tensor,
     count: tl.tensor,
     SIZE: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -183,13 +196,15 @@ def _update(
     won = raised & (tl.atomic_xchg(flags, 0, raised, sem="relaxed") != 0)
     live, weights = won[:, None] & (d < DIM), starts[:, None] + d
     grad = tl.load(weights + DIM + _GRADIENT, live, 0.0)
-    sums = tl.load(starts + DIM + _SUM, won, 0.0) + tl.sum(grad * grad, 1) / DIM
+    squares = tl.sum(grad * grad, 1) / DIM
+    applied = won & (tl.load(sound) != 0) & (squares > 0) & (squares < _HUGE)
+    sums = decay * tl.load(starts + DIM + _SUM, won, 0.0) + squares
     step = (rate / (tl.sqrt(sums) + _EPSILON))[:, None] * grad
     moved = tl.load(weights, live, 0.0) - step
     tl.debug_barrier()  # several threads may read one sum: none may write before all have
-    tl.store(weights, moved, live)
+    tl.store(weights, moved, live & applied[:, None])
     tl.store(weights + DIM + _GRADIENT, 0.0, live)
-    tl.store(starts + DIM + _SUM, sums, won)
+    tl.store(starts + DIM + _SUM, sums, applied)
 
 
 def _layout(data: Tensor, dim: int) -> tuple[int, int, int]:
@@ -212,35 +227,40 @@ def scatter(data: Tensor, dim: int, ids: Tensor, bags: Tensor, grad: Tensor) -> 
     )
 
 
-def address(keys: Tensor, pairs: Tensor, hashes: int, size: int) -> Tensor:
-    out = keys.new_empty(len(keys), pairs.shape[1], hashes, dtype=torch.int32)
-    count, shape = len(keys) * pairs.shape[1], (keys.shape[1], pairs.shape[1], hashes)
-    _address[_grid(count, 512)](keys.contiguous(), pairs, out, count, size, *shape, 512)
+def address(keys: Tensor, crosses: Crosses, hashes: int, size: int) -> Tensor:
+    fields = crosses.fields
+    out = keys.new_empty(len(keys), fields.shape[1], hashes, dtype=torch.int32)
+    count, shape = len(keys) * fields.shape[1], (keys.shape[1], *fields.shape, hashes)
+    _address[_grid(count, 512)](keys.contiguous(), fields, out, count, size, *shape, 512)
     return out
 
 
-def shrink(
-    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, fields: int
-) -> Tensor:
-    hashes = rows.shape[2]
+def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
+    (fields, most), hashes = crosses.of_field.shape, rows.shape[2]
     out = data.new_empty(len(rows), fields, hashes * dim)
-    shape = (fields, triton.next_power_of_2(fields), hashes)
+    shape = (fields, most, rows.shape[1], hashes, min(_BLOCK, triton.next_power_of_2(most)))
     _shrink[(len(rows) * fields,)](
-        data, rows, scores.contiguous(), out, *_layout(data, dim), *shape, num_warps=1
+        *(data, rows, crosses.of_field, scores.contiguous(), out),
+        *_layout(data, dim),
+        *shape,
+        num_warps=1,
     )
     return out
 
 
 def unshrink(
-    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, grad: Tensor
+    data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor, grad: Tensor
 ) -> Tensor:
     out, count = data.new_empty(scores.shape), scores.numel()
-    tensors = (data, rows, pairs, scores.contiguous(), grad.contiguous(), out)
-    shape = (grad.shape[1], *rows.shape[1:])
+    tensors = (data, rows, crosses.fields, scores.contiguous(), grad.contiguous(), out)
+    shape = (grad.shape[1], len(crosses.fields), *rows.shape[1:])
     _unshrink[_grid(count)](*tensors, count, *_layout(data, dim), *shape, _BLOCK)
     return out
 
 
-def update(data: Tensor, dim: int, ids: Tensor, rate: float) -> None:
+def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
     count = ids.numel()
-    _update[_grid(count)](data, ids, rate, count, len(data), *_layout(data, dim), _BLOCK)
+    _update[_grid(count)](data, ids, *step, count, len(data), *_layout(data, dim), _BLOCK)
+
+
+update_dense = plain.update_dense

@@ -1,9 +1,9 @@
-"""The table operations in plain PyTorch. N examples, F fields, P pairs of fields, M hashes."""
+"""The table operations in plain PyTorch. N examples, F fields, P crosses, M hashes."""
 
 import torch
 from torch import Tensor
 
-from trainer.kernels import EPSILON, GRADIENT, ID_MASK, MIX, STRIDE, SUM
+from trainer.kernels import EPSILON, GRADIENT, HUGE, ID_MASK, MIX, STRIDE, SUM, Crosses, Step
 
 
 def _rows(data: Tensor, ids: Tensor) -> Tensor:
@@ -24,39 +24,48 @@ def scatter(data: Tensor, dim: int, ids: Tensor, bags: Tensor, grad: Tensor) -> 
     _gradients(data, dim).index_add_(0, _rows(data, ids), grad[bags])
 
 
-def address(keys: Tensor, pairs: Tensor, hashes: int, size: int) -> Tensor:
-    """The codewords [N, P, M] of each cross of keys [N, F], for field pairs [2, P]."""
-    cross = (keys[:, pairs[0]] + keys[:, pairs[1]]) * MIX
+def address(keys: Tensor, crosses: Crosses, hashes: int, size: int) -> Tensor:
+    """The codewords [N, P, M] of each cross of keys [N, F]."""
+    cross = keys[:, crosses.fields].sum(1) * MIX
     cross = cross ^ (cross >> 32)
     multipliers = MIX + STRIDE * torch.arange(hashes, device=keys.device)
     top = (cross[..., None] * multipliers >> 33) & (2**31 - 1)
     return (top * size >> 31).int()
 
 
-def shrink(
-    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, fields: int
-) -> Tensor:
+def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
     """For each field, its crosses' codewords summed under scores [N, P]: [N, F, M * dim]."""
     weighted = data[rows.long(), :dim].flatten(2) * scores[..., None]
-    shrunk = data.new_zeros(len(rows), fields, weighted.shape[2])
-    return shrunk.index_add_(1, pairs[0], weighted).index_add_(1, pairs[1], weighted)
+    shrunk = data.new_zeros(len(rows), len(crosses.of_field), weighted.shape[2])
+    for fields in crosses.fields:
+        shrunk.index_add_(1, fields, weighted)
+    return shrunk
 
 
 def unshrink(
-    data: Tensor, dim: int, rows: Tensor, pairs: Tensor, scores: Tensor, grad: Tensor
+    data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor, grad: Tensor
 ) -> Tensor:
     """The backward pass of `shrink`. Returns the scores' gradient."""
-    by_cross = grad[:, pairs[0]] + grad[:, pairs[1]]
+    by_cross = grad[:, crosses.fields].sum(1)
     weighted = (by_cross * scores[..., None]).view(-1, dim)
     _gradients(data, dim).index_add_(0, rows.flatten().long(), weighted)
     return (by_cross * data[rows.long(), :dim].flatten(2)).sum(2)
 
 
-def update(data: Tensor, dim: int, ids: Tensor, rate: float) -> None:
+def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
     """Row-wise Adagrad, which also clears the gradients."""
     rows = _rows(data, ids).unique()
     grad = _gradients(data, dim)[rows]
-    sums = data[rows, dim + SUM] + grad.square().mean(1)
-    data[rows, dim + SUM] = sums
-    data[rows, :dim] -= rate * grad / (sums.sqrt()[:, None] + EPSILON)
     _gradients(data, dim)[rows] = 0
+    squares = grad.square().mean(1)
+    sound = step.sound & (squares > 0) & (squares < HUGE)
+    rows, grad = rows[sound], grad[sound]
+    sums = data[rows, dim + SUM] = step.decay * data[rows, dim + SUM] + squares[sound]
+    data[rows, :dim] -= step.rate * grad / (sums.sqrt()[:, None] + EPSILON)
+
+
+def update_dense(weights: Tensor, sums: Tensor, grad: Tensor, step: Step) -> None:
+    """Adagrad on vectors."""
+    grad = grad.where(step.sound, 0)
+    sums.mul_(torch.where(step.sound, step.decay, 1.0)).addcmul_(grad, grad)
+    weights.addcdiv_(grad, sums.sqrt().add_(EPSILON), value=-step.rate)

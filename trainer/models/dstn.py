@@ -1,21 +1,49 @@
-"""DSTN with interactive attention.
+"""Ouyang et al., "Deep Spatio-Temporal Neural Networks for Click-Through Rate Prediction", KDD 2019.
 
-Ouyang et al., "Deep Spatio-Temporal Neural Networks for Click-Through Rate Prediction", KDD 2019.
-Beside the target ad, it reads the ads above it and the user's clicked and unclicked ads.
+Beside the target ad, DSTN reads the ads above it and the user's clicked and unclicked ads. Each
+kind is summed under weights, one for each pair of an example and an auxiliary ad.
 """
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
+from clickloop.model_config import AUXILIARY
 from trainer.batch import Auxiliary, Batch
 from trainer.blueprint import Blueprint
-from trainer.models.base import Model, mlp
+from trainer.layers import mlp, two_layers
+from trainer.model import Model
 
 _MAX_EXPONENT = 5.0  # the paper's weights are unbounded, and one large one would swamp the rest
 
 
+class Pooling(nn.Module):
+    """Section 2.3."""
+
+    def __init__(self, *_: int) -> None:
+        super().__init__()
+
+    def forward(self, targets: Tensor, ads: Tensor, pairs: Auxiliary) -> Tensor:
+        return ads.new_ones(len(pairs.ad))
+
+
+class SelfAttention(nn.Module):
+    """Equation 3: a softmax over each example's own ads."""
+
+    def __init__(self, _: int, ad: int, hidden: int) -> None:
+        super().__init__()
+        self.f = two_layers(ad, hidden, 1)
+
+    def forward(self, targets: Tensor, ads: Tensor, pairs: Auxiliary) -> Tensor:
+        beta, zeros = self.f(ads).view(-1).index_select(0, pairs.ad), ads.new_zeros(len(targets))
+        top = zeros.scatter_reduce(0, pairs.example, beta.detach(), "amax", include_self=False)
+        powers: Tensor = (beta - top[pairs.example]).exp()
+        return powers / zeros.index_add(0, pairs.example, powers).index_select(0, pairs.example)
+
+
 class InteractiveAttention(nn.Module):
-    """Equations 4 and 5. W is split in two, so that neither ad is multiplied once for each pair."""
+    """Equation 5. W is split in two, so that neither ad is multiplied once for each pair."""
 
     def __init__(self, target: int, ad: int, hidden: int) -> None:
         super().__init__()
@@ -26,28 +54,41 @@ class InteractiveAttention(nn.Module):
     def forward(self, targets: Tensor, ads: Tensor, pairs: Auxiliary) -> Tensor:
         hidden = self.of_target(targets).index_select(0, pairs.example)
         hidden = hidden.add_(self.of_ad(ads).index_select(0, pairs.ad)).relu_()
-        alpha = self.h(hidden).clamp(max=_MAX_EXPONENT).exp()  # [pairs, 1]
-        weighted = alpha * ads.index_select(0, pairs.ad)
-        return ads.new_zeros(len(targets), ads.shape[1]).index_add_(0, pairs.example, weighted)
+        alpha: Tensor = self.h(hidden).view(-1).clamp(max=_MAX_EXPONENT).exp()
+        return alpha
+
+
+_AGGREGATIONS = {"pooling": Pooling, "self": SelfAttention, "interactive": InteractiveAttention}
 
 
 class DSTN(Model):
-    reads_ads_above = True
-
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        sizes = blueprint.sizes
-        target, ad = self.fields * sizes.embedding, self.ad_fields * sizes.embedding
-        self.attention = nn.ModuleList(
-            InteractiveAttention(target, ad, sizes.attention) for _ in range(3)
+        config, self._ad_fields = blueprint.model, len(blueprint.fields.ad)
+        target, ad = self.fields * config.embedding, self._ad_fields * config.embedding
+        self.attention = nn.ModuleDict(
+            (kind, _AGGREGATIONS[config.aggregation](target, ad, config.attention))  # type: ignore[arg-type]
+            for kind in config.auxiliary
         )
-        self.mlp = mlp(target + 3 * ad, sizes.layers)
+        self.mlp = mlp(self.width + len(self.attention) * ad, config.layers)
 
-    def forward(self, batch: Batch) -> Tensor:
-        targets = self.embed_targets(batch)
-        pooled = [
-            attend(targets, self.embeddings(kind.ads, self.ad_fields), kind)
-            for attend, kind in zip(self.attention, batch.auxiliary, strict=True)
-        ]
-        logits: Tensor = self.mlp(torch.cat([targets, *pooled], 1))  # equation 6
+    @property
+    def reads_ads_above(self) -> bool:
+        return "contextual" in self.attention
+
+    def attend(self, batch: Batch, targets: Tensor) -> Iterator[tuple[Auxiliary, Tensor, Tensor]]:
+        """For each kind that is read: its pairs, its ads' embeddings, and the pairs' weights."""
+        for kind, attention in self.attention.items():
+            pairs = batch.auxiliary[AUXILIARY.index(kind)]
+            ads = self.embeddings(pairs.ads, self._ad_fields)
+            yield pairs, ads, attention(targets, ads, pairs)
+
+    def logits(self, batch: Batch) -> Tensor:
+        targets = self.embed(batch)
+        parts = [self.with_crosses(batch, targets)]
+        for pairs, ads, alpha in self.attend(batch, targets):
+            weighted = alpha[:, None] * ads.index_select(0, pairs.ad)
+            total = ads.new_zeros(len(targets), ads.shape[1])
+            parts.append(total.index_add_(0, pairs.example, weighted))  # equation 4
+        logits: Tensor = self.mlp(torch.cat(parts, 1))  # equation 6
         return logits

@@ -1,0 +1,78 @@
+"""Real versions of DSTN and MemoNet, and a market's log that one of them served, in its passes.
+
+The users' histories come from the pages of the market's own incumbent.
+"""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.world import CONFIG, STEP, World, true_kpis, true_rates
+from clickloop.config import Config
+from serving.auction import LOST, Placement, in_page_order, run_auction
+from serving.ranking import ModelScorer
+from simulator.auction_log import AuctionLog, Rebuilder
+from simulator.contenders import Version
+from simulator.market import Traffic
+from trainer.derived import Counters
+from trainer.lineup import Lineup
+
+_PAGES_A_BATCH = 50
+
+
+@dataclass
+class Served:
+    versions: dict[str, Version]
+    traffic: list[Traffic]
+    logs: list[AuctionLog]
+
+    @classmethod
+    def make(
+        cls, seed: int, learned: tuple[int, ...], requests: int, config: Config = CONFIG
+    ) -> "Served":
+        """A version for each number of requests `learned`. The first DSTN serves the rest."""
+        world, lineup, versions = World.make(seed, learned[-1] + requests), Lineup(config), {}
+        pages, counters = [auction.page for auction in world.auctions], Counters(config.join.window)
+        for start in range(0, learned[-1], _PAGES_A_BATCH):
+            lineup.learn(pages[start : (end := start + _PAGES_A_BATCH)], start)
+            for name, learner in lineup.learners.items() if end in learned else ():
+                full = f"{name}/{learned.index(end) + 1}"
+                versions[full] = Version(full, ModelScorer(copy.deepcopy(learner.model)))
+        counters.derive(pages[: learned[-1]])
+        rebuild = Rebuilder(lineup.blueprints["dstn"].fields, counters)
+        served = cls(
+            versions,
+            world.traffic[learned[-1] // STEP :],
+            list(rebuild(world.auctions[learned[-1] :])),
+        )
+        served._serve(versions["dstn/1"], np.random.default_rng(seed))
+        return served
+
+    def _serve(self, champion: Version, random: np.random.Generator) -> None:
+        for log in self.logs:
+            passes = []
+
+            def score(
+                slots: np.ndarray, log: AuctionLog = log, passes: list = passes
+            ) -> np.ndarray:
+                waiting, above = (
+                    np.flatnonzero(slots == LOST),
+                    in_page_order(log.requests.bids, slots),
+                )
+                passes.append(passes[-1].copy() if passes else np.empty(len(slots)))
+                passes[-1][waiting] = champion.pctrs(log, waiting, above, len(passes) - 1)
+                return passes[-1][waiting]
+
+            placement = run_auction(CONFIG.auction, log.requests.bids, score, CONFIG.auction.passes)
+            log.slots, log.prices, log.pctrs = placement.slots, placement.prices, np.array(passes)
+            log.shown = in_page_order(log.requests.bids, log.slots)
+        rates = true_rates(self.traffic, np.concatenate([log.slots for log in self.logs]))
+        labels = (random.random(len(rates)) < rates).astype(np.int64)
+        for log in self.logs:
+            log.labels, labels = labels[: len(log.slots)], labels[len(log.slots) :]
+
+    def true_kpis(self, slots: list[np.ndarray], prices: list[np.ndarray]) -> dict[str, float]:
+        return true_kpis(
+            self.traffic, Placement(np.concatenate(slots), np.concatenate(prices), None)
+        )

@@ -1,0 +1,80 @@
+"""Training and scoring in examples per CPU-second, beside peers, and through `clickloop train`."""
+
+import sys
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from benchmarks import train_command
+from benchmarks.shapes import PAPER_SHAPES, Shape
+from benchmarks.train_peers import Contestant, fuxictr_din, plain_memonet
+from clickloop.config import TrainConfig
+from trainer.batch import Collator
+from trainer.blueprint import Blueprint
+from trainer.learner import Learner
+
+_PEERS = {"dstn": ("dstn_vs_fuxictr", fuxictr_din), "memonet": ("memonet_vs_plain", plain_memonet)}
+_OTHER_SHAPES = {
+    "dstn": [Shape(6, 4, embedding=32, history=5), Shape(40, 20, embedding=8, history=2)],
+    "memonet": [Shape(8, 8, embedding=32), Shape(30, 30, embedding=4)],
+}
+_ROUNDS = 3
+
+
+def run(arguments: Namespace) -> dict[str, Any]:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    warnings.filterwarnings("ignore", "Sparse invariant")
+    result: dict[str, Any] = {"ratios": {}}
+    for model, (ratio, peer) in _PEERS.items():
+        if (arguments.only or "") not in model:
+            continue
+        for shape in [PAPER_SHAPES[model], *([] if arguments.quick else _OTHER_SHAPES[model])]:
+            blueprint = shape.blueprint(model)
+            contestants = {"clickloop": _ours(blueprint), "peer": peer(blueprint)}
+            for size in (256, 1024):
+                name = (
+                    f"{model}_{len(blueprint.all_fields)}_fields_of_{shape.embedding}_batch_{size}"
+                )
+                rates = result[name] = _race(shape, size, contestants)
+                print(name, rates, file=sys.stderr)
+                if shape is PAPER_SHAPES[model]:
+                    result["ratios"][ratio + "_256" * (size == 256)] = rates["train_ratio"]
+    if (arguments.only or "") in "command":
+        result |= train_command.run(arguments.quick)
+    return result
+
+
+def _ours(blueprint: Blueprint) -> Contestant:
+    learner = Learner(blueprint, TrainConfig(), torch.device("cpu"))
+    return Contestant(lambda batch: batch.map(torch.from_numpy), learner.step, learner.model)
+
+
+def _race(shape: Shape, size: int, contestants: dict[str, Contestant]) -> dict[str, float]:
+    """The two take turns, and each keeps its best round."""
+    step, collate = size // shape.ads, Collator(shape.blueprint())
+    pages = shape.pages(2**15 // shape.ads)
+    batches = [collate(pages[start : start + step]) for start in range(0, len(pages), step)]
+    ready = {name: list(map(own.prepare, batches)) for name, own in contestants.items()}
+    rates: dict[str, float] = {}
+    for work in ("train", "score"):
+        for _ in range(_ROUNDS):
+            for name, own in contestants.items():
+                with torch.set_grad_enabled(work == "train"):
+                    rate = size * _rate(own.step if work == "train" else own.score, ready[name])
+                rates[f"{work}_{name}"] = max(round(rate), rates.get(f"{work}_{name}", 0))
+        rates[f"{work}_ratio"] = round(rates[f"{work}_clickloop"] / rates[f"{work}_peer"], 2)
+    return rates
+
+
+def _rate(work: Callable[[Any], object], batches: Sequence[Any]) -> float:
+    work(batches[-1])
+    started, done = time.process_time(), 0
+    while time.process_time() - started < 0.6:
+        work(batches[done % len(batches)])
+        done += 1
+    return done / (time.process_time() - started)

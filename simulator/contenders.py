@@ -1,0 +1,96 @@
+"""What can rank the candidates in a replay: a version's model, or scores that are in the log."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import safetensors.numpy
+
+from serving.auction import Floats, Ints
+from serving.ranking import ModelScorer, probabilities
+from simulator.auction_log import AuctionLog
+from trainer.derived import Counters
+from trainer.manifest import COUNTERS, Manifest
+from trainer.models import load
+from trainer.registry import Registry
+
+
+class Contender(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def reads_ads_above(self, log: AuctionLog) -> bool: ...
+
+    def pctrs(self, log: AuctionLog, chosen: Ints, above: Ints, placed: int) -> Floats:
+        """Of some candidates, beneath the `placed` ads that each of their requests has `above`."""
+
+    def position_effects(self, slots: Ints) -> Floats | None:
+        """On the logit, if it has any of its own."""
+
+
+@dataclass
+class Logged:
+    """A pass's scores stand in for those beneath any other winners, which no one logged."""
+
+    name: str = "logged scores"
+
+    def reads_ads_above(self, log: AuctionLog) -> bool:
+        return len(log.pctrs) > 1
+
+    def pctrs(self, log: AuctionLog, chosen: Ints, above: Ints, placed: int) -> Floats:
+        return np.asarray(log.pctrs[min(placed, len(log.pctrs) - 1), chosen])
+
+    def position_effects(self, slots: Ints) -> None:
+        return None
+
+
+@dataclass
+class Shadow(Logged):
+    name: str = "shadow"
+
+    def reads_ads_above(self, log: AuctionLog) -> bool:
+        return False
+
+    def pctrs(self, log: AuctionLog, chosen: Ints, above: Ints, placed: int) -> Floats:
+        return log.shadow_pctrs[chosen]
+
+
+@dataclass
+class Average(Shadow):
+    """For a log with no scores."""
+
+    name: str = "average click rate"
+    rate: float = 0.0
+
+    def pctrs(self, log: AuctionLog, chosen: Ints, above: Ints, placed: int) -> Floats:
+        return np.full(len(chosen), self.rate)
+
+
+@dataclass
+class Version:
+    name: str
+    scorer: ModelScorer
+
+    @classmethod
+    def load(cls, registry: Registry, manifest: Manifest, name: str) -> "Version":
+        return cls(name, ModelScorer(load(registry, manifest, name.partition("/")[0])))
+
+    def reads_ads_above(self, log: AuctionLog) -> bool:
+        return self.scorer.reads_ads_above
+
+    def pctrs(self, log: AuctionLog, chosen: Ints, above: Ints, placed: int) -> Floats:
+        logits = self.scorer.logits(log.requests, chosen, above)
+        return probabilities(np.where(np.isfinite(logits), logits, np.nan))
+
+    def position_effects(self, slots: Ints) -> Floats:
+        return self.scorer.position_effects(slots)
+
+
+def newest_counters(registry: Registry, manifests: list[Manifest], lag: int) -> Counters | None:
+    """Every model reads the same counters, as it would when served."""
+    having = [manifest for manifest in manifests if COUNTERS in manifest.checksums]
+    if not having:
+        return None
+    newest, counters = max(having, key=lambda manifest: manifest.position.last), Counters(lag)
+    counters.load(safetensors.numpy.load(registry.file(newest, COUNTERS)))
+    return counters

@@ -1,0 +1,56 @@
+"""The replay consumer, on real Kafka."""
+
+import json
+
+from clickloop.reader import read_to_end
+from tests.support.site import until
+
+
+def test_one_verdict_for_each_version_across_kill_9_and_however_fast_they_come(site, market_logs):
+    registry = site.for_market()
+    site.set(train__publish_examples=2000, replay__requests=1000)
+    site.run("feed", *market_logs)
+    site.worker()
+    pages = site.pages()
+    site.set(train__keep=20)
+    site.run("train", "--drain")
+    versions, folder = registry.versions(), site.config.home / "registry/manifests"
+    late = {path: path.read_bytes() for path in sorted(folder.iterdir())[2:]}
+    for path in late:
+        path.unlink()
+    for version, path in enumerate(list(late)[:2], 3):  # killed in a trial, and just after one
+        replay = site.start("clickloop", "replay")
+        until(
+            lambda version=version: (
+                registry.pointer().judging if version == 3 else registry.judged()
+            )
+        )
+        replay.process.kill()
+        replay.process.wait()
+        path.write_bytes(late[path])
+    for path, data in late.items():
+        path.write_bytes(data)
+    site.run("replay", "--drain")
+    verdicts = [verdict for version in versions for verdict in registry.verdicts(version)]
+    announced = [
+        json.loads(m.value()) for m in read_to_end(site.kafka, site.kafka.topic("verdicts"))
+    ]
+    names = sorted(name for manifest in registry.manifests() for name in manifest.names())
+    assert sorted(v.model for v in verdicts) == sorted(v["model"] for v in announced) == names
+    assert sum(v.verdict == "superseded" for v in verdicts) >= len(versions)
+    assert registry.pointer().champion == [v.model for v in verdicts if v.verdict == "promote"][-1]
+
+    # The topic answers what-ifs too, on the requests that a version has not learned.
+    options = ["--model", "memonet/5", "--until", pages[6000].time]
+    found = site.json("whatif", "--since", pages[1000].time, *options)
+    assert found["requests"] == 6000 - registry.manifest(5).position.pages
+    assert found["fidelity"]["rerun_error"] == 0
+
+
+def test_manual_promotion_gives_verdicts_and_leaves_the_champion_alone(site, market_logs):
+    registry = site.for_market()
+    site.set(replay__promotion="manual", train__models="memonet")
+    assert site.json("run", *market_logs)["champion"] is None
+    judged = [v for n in registry.judged() for v in registry.verdicts(n) if v.evidence.delta]
+    assert "promote" in [verdict.verdict for verdict in judged]
+    assert {verdict.against for verdict in judged} == {"logged scores"}

@@ -1,0 +1,50 @@
+"""The parts that several backbones share."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    """He's initialisation. With PyTorch's own, small embeddings leave a network nearly linear."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+    layer.bias.data *= 0.2  # not zero: with every row at zero, no ReLU would pass a gradient
+    return layer
+
+
+def hidden(inputs: int, layers: Sequence[int]) -> nn.Sequential:
+    widths = pairwise([inputs, *layers])
+    return nn.Sequential(*(part for pair in widths for part in (_linear(*pair), nn.ReLU(True))))
+
+
+def logit(inputs: int) -> nn.Sequential:
+    return nn.Sequential(_linear(inputs, 1), nn.Flatten(0))
+
+
+def mlp(inputs: int, layers: Sequence[int]) -> nn.Sequential:
+    """ReLU layers, and then one logit."""
+    return hidden(inputs, layers) + logit([inputs, *layers][-1])
+
+
+def two_layers(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, outputs))
+
+
+class Origins(nn.Module):
+    """Adds a vector to each field. Rows start at zero, where their products have no gradient."""
+
+    def __init__(self, fields: int, dim: int, spread: float) -> None:
+        super().__init__()
+        self.vectors = nn.Parameter(spread * torch.randn(fields, dim))
+
+    def forward(self, embedded: Tensor) -> Tensor:
+        """From [N, F * dim] to [N, F, dim]."""
+        return embedded.unflatten(1, tuple(self.vectors.shape)) + self.vectors
+
+
+def pairwise_products(vectors: Tensor) -> Tensor:
+    """The sum of the dot products of all pairs of fields, from [N, F, dim]."""
+    return (vectors.sum(1).square().sum(1) - vectors.square().sum((1, 2))) / 2

@@ -1,0 +1,139 @@
+"""Every model in `train.models`, learning the same pages side by side."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+
+from clickloop.config import Config
+from clickloop.errors import require
+from clickloop.records import Page, encode
+from trainer.batch import Batch, Collator, Ints
+from trainer.blueprint import Blueprint
+from trainer.derived import Counters
+from trainer.key_fields import Census, choose_key_fields, wants_key_fields
+from trainer.learner import Learner
+from trainer.manifest import COUNTERS, SAMPLE, Manifest, weights_file
+from trainer.sample import Sampler
+from trainer.steps import Logits, choose_device, steps_on
+
+_log = logging.getLogger("clickloop")
+
+
+class Scores(NamedTuple):
+    """A step's logits and labels, and the logits of all its examples if they were asked for."""
+
+    logits: Logits
+    labels: Ints
+    of_all: NDArray[np.float32] | None
+
+
+class Lineup:
+    def __init__(self, config: Config) -> None:
+        self._config = config.train
+        torch.set_num_threads(config.train.threads)
+        torch.set_flush_denormal(True)
+        self.device = choose_device(config.train)
+        self.learners = {n: self._learner(Blueprint.of(config, n)) for n in config.train.models}
+        self._shared = Blueprint.of(config, config.train.models[0])  # all read the same batches
+        self._collate = Collator(self._shared)
+        self._counters = Counters(config.join.window) if self._shared.derived else None
+        self._sampler, self._census = Sampler(), Census()
+        self._line_up()
+
+    def _learner(self, blueprint: Blueprint) -> Learner:
+        return Learner(blueprint, self._config, self.device)
+
+    def _line_up(self) -> None:
+        self._step = steps_on(self.device, list(self.learners.values()))
+        self._choosing = [n for n, own in self.learners.items() if wants_key_fields(own.model)]
+
+    @property
+    def blueprints(self) -> dict[str, Blueprint]:
+        return {name: learner.model.blueprint for name, learner in self.learners.items()}
+
+    def learn(self, pages: Sequence[Page], learned: int, score_all: bool = False) -> Scores:
+        """`learned` counts the examples before these, and seeds the sampling of non-clicks."""
+        derived = self._counters.derive(pages) if self._counters else None
+        batch, of_all = self._collate(pages, derived), None
+        self._sampler.add(pages, derived, batch.targets.size)
+        if self._choosing:
+            self._census.add(batch)
+        if self._config.negatives < 1:
+            of_all = self.score(batch) if score_all else None
+            draws = np.random.default_rng([abs(self._config.seed), learned]).random(len(batch.real))
+            kept = (batch.labels == 1) | (draws < self._config.negatives)
+            kept[(draws + batch.labels).argmin()] = True  # one at least, to stand for the rest
+            batch = batch.select(kept, len(self._shared.target_fields))
+        return Scores(self._step(batch), batch.labels, of_all)
+
+    @torch.no_grad()
+    def score(self, batch: Batch) -> NDArray[np.float32]:
+        batch = self._on_device(batch)
+        logits = [learner.model.click_logits(batch) for learner in self.learners.values()]
+        return torch.stack(logits).cpu().numpy()
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return batch.map(lambda array: torch.from_numpy(array).to(self.device))
+
+    def snapshot(self) -> dict[str, Callable[[], bytes]]:
+        """Copies all that a version holds. Each file's bytes can then be made on any thread."""
+
+        def later(save: Callable[..., bytes], value: object) -> Callable[[], bytes]:
+            return lambda: save(value)
+
+        files = {SAMPLE: later(encode, self._sampler.sample())}
+        for name, learner in self.learners.items():
+            files[weights_file(name)] = later(safetensors.torch.save, learner.tensors())
+        if self._counters:
+            files[COUNTERS] = later(safetensors.numpy.save, self._counters.arrays())
+        return files
+
+    def key_fields(self) -> dict[str, tuple[int, ...]]:
+        """For the models that have yet to be narrowed to theirs."""
+        if not self._choosing:
+            return {}
+        batch = self._on_device(self._sampler.sample().batch(self._shared))
+        models = {name: self.learners[name].model for name in self._choosing}
+        return {name: choose_key_fields(m, self._census, batch) for name, m in models.items()}
+
+    def narrow(self, key_fields: Mapping[str, tuple[int, ...]]) -> None:
+        for name, places in key_fields.items():
+            old = self.learners[name]
+            self.learners[name] = self._learner(replace(old.model.blueprint, key_fields=places))
+            self.learners[name].load(old.tensors())
+            fields = [old.model.blueprint.all_fields[place].partition(":")[0] for place in places]
+            _log.info("%s's key fields are %s", name, ", ".join(fields))
+        if key_fields:
+            self._census = Census()
+            self._line_up()
+
+    def load(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
+        """A model whose fields or layers have changed starts a new line from its old tables."""
+        key_fields = {}
+        for name in self.learners.keys() & manifest.blueprints.keys():
+            learner, old = self.learners[name], manifest.blueprints[name]
+            new = learner.model.blueprint
+            for key in ("embedding", "rows", "codewords", "hashes")[: 4 if old.model.orders else 2]:
+                require(
+                    getattr(old.model, key) == getattr(new.model, key),
+                    f"{name}/{manifest.version} has model.{key} = {getattr(old.model, key)}: set "
+                    "it back, give the model another name, or use another registry",
+                )
+            tensors = safetensors.torch.load(files[weights_file(name)])
+            if not new.continues(old):
+                _log.info("%s's features or layers differ: only its embeddings are kept", name)
+                learner.model.load_tables(tensors)
+                continue
+            learner.load(tensors)
+            if places := old.key_fields or manifest.key_fields.get(name):
+                key_fields[name] = places
+        self.narrow(key_fields)
+        if self._counters and COUNTERS in files:
+            self._counters.load(safetensors.numpy.load(files[COUNTERS]))

@@ -1,0 +1,54 @@
+"""Writes versions on a thread of their own, so that learning pauses only to copy the weights."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from clickloop.config import TrainConfig
+from trainer import metrics
+from trainer.manifest import Manifest
+from trainer.registry import Registry
+
+_log = logging.getLogger("clickloop")
+
+
+class Publisher:
+    def __init__(self, config: TrainConfig, registry: Registry) -> None:
+        self._config = config
+        self._registry = registry
+        self._thread = ThreadPoolExecutor(1, "publisher")
+        self._writing: Future[None] | None = None
+        self.last_version = max(registry.versions(), default=0)
+        self.live = False  # if so, a slow registry gets fewer versions, and holds nothing up
+        self.on_version: Callable[[Manifest], None] | None = None
+
+    @property
+    def postpones(self) -> bool:
+        """Whether the next version should wait. Raises what the last write raised."""
+        if self._writing and self._writing.done():
+            self.wait()
+        return self.live and self._writing is not None
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def start(self, manifest: Manifest, files: Mapping[str, Callable[[], bytes]]) -> None:
+        self.wait()
+        self.last_version = manifest.version
+        self._writing = self._thread.submit(self._write, manifest, dict(files))
+
+    def _write(self, manifest: Manifest, files: dict[str, Callable[[], bytes]]) -> None:
+        started = time.monotonic()
+        self._registry.publish(manifest, ((name, files.pop(name)()) for name in list(files)))
+        self._registry.prune(self._config.keep, self._config.keep_days)
+        metrics.published(manifest, time.monotonic() - started)
+        aucs = (f"{m} {a.auc:.4f}" for m, a in manifest.accuracy.items() if a.auc is not None)
+        _log.info(
+            "version %d: %s examples; AUC %s",
+            *(manifest.version, f"{manifest.examples:,}", ", ".join(aucs) or "needs clicks"),
+        )
+        if self.on_version:
+            self.on_version(manifest)

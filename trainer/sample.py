@@ -1,0 +1,43 @@
+"""The last examples that a version learned, on which earlier versions can be explained."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from clickloop.records import Page
+from trainer.batch import Batch, Collator, Ints
+from trainer.blueprint import DERIVED, Blueprint
+
+_EXAMPLES = 8000
+
+
+class Sample(msgspec.Struct, tag_field="format", tag="sample/1"):
+    pages: list[Page]
+    derived: bytes
+
+    def batch(self, blueprint: Blueprint) -> Batch:
+        derived = np.frombuffer(self.derived, "<i8").reshape(-1, len(DERIVED))
+        return Collator(blueprint)(self.pages, derived)
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self._batches: deque[tuple[Sequence[Page], bytes, int]] = deque()
+        self._size = 0
+
+    def add(self, pages: Sequence[Page], derived: Ints | None, examples: int) -> None:
+        self._batches.append((pages, b"" if derived is None else derived.tobytes(), examples))
+        self._size += examples
+        while self._size - self._batches[0][2] >= _EXAMPLES:
+            self._size -= self._batches.popleft()[2]
+
+    def sample(self) -> Sample:
+        """With no user's or request's id in the clear."""
+        pages = [
+            msgspec.structs.replace(page, request_id="", user_id="", fields="")
+            for pages, _, _ in self._batches
+            for page in pages
+        ]
+        return Sample(pages, b"".join(derived for _, derived, _ in self._batches))
