@@ -45,7 +45,7 @@ class Row(NamedTuple):
 def run(arguments: Namespace) -> dict[str, Any]:
     only, quick = arguments.only or "", arguments.quick
     requests, seeds = 100_000, range(_FIRST_SEED, _FIRST_SEED + (2 if quick else 20))
-    jobs = [(_real, seed, requests // (1 + 4 * quick)) for seed in seeds[: 1 if quick else 6]]
+    jobs = [(_real, seed, requests // (1 + 4 * quick)) for seed in seeds[: 1 if quick else 4]]
     jobs += [(_stand_ins, seed, requests) for seed in seeds]
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         parts = pool.map(_job, [job for job in jobs if only in job[0].__name__], 1)

@@ -8,9 +8,10 @@ ads can be joined end to end and split again. Stored state and versions depend o
 import math
 import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -138,17 +139,26 @@ class Hasher:
     """Packs the ids of one side of a field list: `Fields.context` or `Fields.ad`."""
 
     def __init__(self, fields: tuple[str, ...]) -> None:
-        self._first, *rest = (_FieldIds(field) for field in fields)
-        self._rest = [(ids.name, ids) for ids in rest]
+        self._first, *self._rest = (_FieldIds(field) for field in fields)
+        self._names = [ids.name for ids in self._rest]
+        self._has_sets = any(ids.kind == "set" for ids in self._rest)
 
     def __call__(self, identity: str, values: Mapping[str, Any]) -> bytes:
-        packed = self._first.pack(identity or _MISSING)
-        for name, ids in self._rest:
-            value = values.get(name)
-            try:
-                packed += ids[tuple(value) if type(value) is list else value]
-            except TypeError:
-                raise ids.wrong(value) from None
+        found: Iterable[Any] = map(values.get, self._names)
+        if self._has_sets:
+            found = [tuple(value) if type(value) is list else value for value in found]
+        try:
+            packed = self._first.pack(identity or _MISSING) + b"".join(
+                map(getitem, self._rest, found)
+            )
+        except TypeError:  # a list or a map, where none belongs
+            for ids in self._rest:
+                value = values.get(ids.name)
+                try:
+                    hash(tuple(value) if ids.kind == "set" and type(value) is list else value)
+                except TypeError:
+                    raise ids.wrong(value) from None
+            raise
         if len(packed) > 8 * MAX_IDS:
             raise BadRecord(f"its sets and texts make over {MAX_IDS:,} ids in one ad or context")
         return packed

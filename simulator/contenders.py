@@ -80,7 +80,7 @@ class Version:
 
     def pctrs(self, log: AuctionLog, chosen: Ints, above: Ints, placed: int) -> Floats:
         logits = self.scorer.logits(log.requests, chosen, above)
-        return probabilities(np.where(np.isfinite(logits), logits, np.nan))
+        return np.where(np.isfinite(logits), probabilities(np.nan_to_num(logits)), np.nan)
 
     def position_effects(self, slots: Ints) -> Floats:
         return self.scorer.position_effects(slots)

@@ -5,7 +5,6 @@ the policy in question, over that. The clipped interval is from Bottou et al., "
 Reasoning and Learning Systems", JMLR 2013, sections 4.3 and 4.4.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -68,5 +67,5 @@ def _ratio(above: Floats, below: Floats) -> Delta:
     """Of two sums over clusters, which is never negative."""
     total = below.sum() or 1
     ratio = float(above.sum() / total)
-    margin = T_95 * math.sqrt(((above - ratio * below) ** 2).sum()) / total
+    margin = float(T_95 * np.linalg.norm(above - ratio * below) / total)
     return Delta(ratio, max(0.0, ratio - margin), max(0.0, ratio + margin))

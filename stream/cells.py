@@ -80,6 +80,14 @@ def _read_date(text: str, **options: Any) -> datetime:
 
 
 def parse_number(value: Any, name: str) -> float | None:
+    try:
+        number = float(value)
+    except (ValueError, TypeError, OverflowError):
+        return _spelled_number(value, name)
+    return None if math.isnan(number) else number
+
+
+def _spelled_number(value: Any, name: str) -> float | None:
     if isinstance(value, str) and value in _ABSENT:
         return None
     if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value):
@@ -87,12 +95,8 @@ def parse_number(value: Any, name: str) -> float | None:
             raise Ambiguous(
                 f"{name} {value!r} could have decimals or thousands: write it with a point"
             )
-        value = value.replace(",", ".")
-    try:
-        number = float(value)
-    except (ValueError, TypeError, OverflowError):
-        raise BadRecord(f"{name} is {value!r:.60}, which is not a number") from None
-    return None if math.isnan(number) else number
+        return float(value.replace(",", "."))
+    raise BadRecord(f"{name} is {value!r:.60}, which is not a number")
 
 
 def parse_flag(value: Any, name: str) -> bool:

@@ -112,12 +112,12 @@ def _delimited(
     quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and columns else csv.QUOTE_MINIMAL
     lines = itertools.chain(top[skipped:], text)
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
-    nulls, width, line = frozenset(source.null), len(names), skipped
+    nulls, width, line = dict.fromkeys(source.null), len(names), skipped
     try:
         for cells in reader:
             first_line, line = line + 1, skipped + reader.line_num
             origin = f"{path} line {first_line}"
-            values = [cell.strip() for cell in cells]
+            values = list(map(str.strip, cells))
             if not any(values) or values[:width] == names:
                 continue
             if line > first_line and any(_holds_rows(cell, delimiter, width) for cell in cells):
@@ -126,8 +126,8 @@ def _delimited(
             if len(values) < width or any(values[width:]):
                 yield Row(origin, {}, data, f"it has {len(values)} cells for {width} columns")
             else:
-                pairs = zip(names, values, strict=False)
-                yield Row(origin, {n: None if v in nulls else v for n, v in pairs}, data)
+                found = map(nulls.get, values, values)
+                yield Row(origin, dict(zip(names, found, strict=False)), data)
     except csv.Error as error:
         # After a stray quotation mark, where the rows begin and end is anyone's guess.
         raise ClickloopError(f"{path} line {line + 1}: {error}; check its quotes") from None

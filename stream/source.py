@@ -5,6 +5,7 @@ list of ad ids; or one shown ad, which `stream.logs` puts together with the rest
 """
 
 from collections.abc import Callable, Iterable
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from clickloop.config import FeatureKind, FeaturesConfig, SourceConfig
@@ -32,7 +33,7 @@ def _finder(path: str) -> Callable[[Values], Any]:
     """Looks up a column whatever its case, or else follows a dotted path into maps."""
     key, steps = column_key(path), [column_key(step) for step in path.split(".")]
     if len(steps) == 1:
-        return lambda values: values.get(key)
+        return methodcaller("get", key)
 
     def find(values: Any) -> Any:
         if key in values:
@@ -58,7 +59,7 @@ _keys = _Keys()
 
 
 def _by_key(values: Values) -> Values:
-    return {_keys[name]: value for name, value in values.items()}
+    return dict(zip(map(_keys.__getitem__, values), values.values(), strict=True))
 
 
 class Source:

@@ -19,7 +19,7 @@ from trainer.models import build
 _EXPLOSION = 100.0  # times the recent peak of the gradient's norm
 _PEAK_FADE, _PEAK_RISE = 0.999, 1.01  # a step; and a refused one, lest a lasting change stall it
 _BASE_CLICKS = 1000
-_OFFSET_MEMORY = 2000.0  # clicks, about
+_OFFSET_MEMORY = 800.0  # clicks, about
 
 
 class Learner:
@@ -51,7 +51,7 @@ class Learner:
         scores, labels, real = logits.detach(), batch.labels, batch.real
         # The model learns as if it had no offset, which then has only its lag to make up for.
         shift = self._sampled - offset + self._rebase(labels, real)
-        logits.backward((torch.sigmoid(scores + shift) - labels) * real)
+        logits.dot((torch.sigmoid(scores + shift) - labels) * real).backward()  # log loss's slope
         grads = []
         for parameter in self._parameters:
             assert parameter.grad is not None

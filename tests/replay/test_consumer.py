@@ -14,6 +14,7 @@ def test_one_verdict_for_each_version_across_kill_9_and_however_fast_they_come(s
     pages = site.pages()
     site.set(train__keep=20)
     site.run("train", "--drain")
+    site.run("models", "promote", "memonet/1")
     versions, folder = registry.versions(), site.config.home / "registry/manifests"
     late = {path: path.read_bytes() for path in sorted(folder.iterdir())[2:]}
     for path in late:
@@ -40,17 +41,19 @@ def test_one_verdict_for_each_version_across_kill_9_and_however_fast_they_come(s
     assert sum(v.verdict == "superseded" for v in verdicts) >= len(versions)
     assert registry.pointer().champion == [v.model for v in verdicts if v.verdict == "promote"][-1]
 
+    # By hand, verdicts are still given, but the champion stays.
+    last = max(
+        v.model for v in verdicts if v.verdict == "promote" and v.model.startswith("memonet")
+    )
+    site.run("models", "promote", "memonet/1")
+    site.set(replay__promotion="manual")
+    (site.config.home / f"registry/verdicts/{int(last[8:]):06}.json").unlink()
+    site.run("replay", "--drain")
+    assert "promote" in [verdict.verdict for verdict in registry.verdicts(int(last[8:]))]
+    assert registry.pointer().champion == "memonet/1"
+
     # The topic answers what-ifs too, on the requests that a version has not learned.
     options = ["--model", "memonet/5", "--until", pages[6000].time]
     found = site.json("whatif", "--since", pages[1000].time, *options)
     assert found["requests"] == 6000 - registry.manifest(5).position.pages
     assert found["fidelity"]["rerun_error"] == 0
-
-
-def test_manual_promotion_gives_verdicts_and_leaves_the_champion_alone(site, market_logs):
-    registry = site.for_market()
-    site.set(replay__promotion="manual", train__models="memonet")
-    assert site.json("run", *market_logs)["champion"] is None
-    judged = [v for n in registry.judged() for v in registry.verdicts(n) if v.evidence.delta]
-    assert "promote" in [verdict.verdict for verdict in judged]
-    assert {verdict.against for verdict in judged} == {"logged scores"}

@@ -30,6 +30,6 @@ def test_it_is_rivers_adpredictor():
     labels = (random.random(300) < 0.1 + bins[:, 0] / 10).astype(np.int64)
     for row, label in zip(bins.tolist(), labels, strict=True):
         oracle.learn_one(dict.fromkeys(row, 1), bool(label))
-    features = np.eye(12)[bins].sum(1)
+    features = np.column_stack([np.eye(12)[bins].sum(1), np.ones(300)])  # River adds a bias
     expected = [oracle.predict_proba_one(dict.fromkeys(row, 1))[True] for row in bins.tolist()]
     assert Probit.fit(features, labels).predict(features).tolist() == pytest.approx(expected)

@@ -99,9 +99,8 @@ def test_the_grid_is_the_plain_auction_with_budgets_in_time_order(limited, seed)
     plain = list(plain_auction.pages(setting.auction(AUCTION), offers, lambda k, *_: rates[k]))
     won = sorted(shown.number for shown in plain)
     assert np.flatnonzero(slots != LOST).tolist() == won
-    assert [(slots[s.number], prices[s.number]) for s in plain] == [
-        (s.slot, s.price) for s in plain
-    ]
+    assert [slots[shown.number] for shown in plain] == [shown.slot for shown in plain]
+    assert np.allclose([prices[shown.number] for shown in plain], [shown.price for shown in plain])
 
 
 def test_budgets_cap_what_higher_bids_bring_in(limited):

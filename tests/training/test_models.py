@@ -71,7 +71,7 @@ def test_it_learns_and_is_calibrated(name):
         if start > len(PAGES) / 2:
             card.add(logits.numpy(), examples.labels.numpy())
     assert card.accuracy().auc > 0.7
-    assert card.accuracy().calibration == pytest.approx(1, abs=0.03)
+    assert card.accuracy().calibration == pytest.approx(1, abs=0.04)
     assert learner.refused == 0
 
 

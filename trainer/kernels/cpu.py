@@ -10,27 +10,14 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba.extending import intrinsic
 from torch import Tensor
 
 from trainer.kernels import EPSILON, FLAG, GRADIENT, HUGE, ID_MASK, MIX, STRIDE, SUM, Crosses, Step
+from trainer.kernels.vectors import add_scaled, dot, prefetch
 
-_AHEAD = 16  # rows
+_AHEAD = 32  # rows
 _FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}  # all but the promise of no NaN
 _compile = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-
-
-@intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-        builder.call(prefetch, [pointer, word(0), word(3), word(1)])  # read, keep, data
-
-    return numba.void(address), generate
 
 
 @numba.njit(inline="always")
@@ -40,64 +27,64 @@ def _row(data: Any, id_: int) -> Any:
 
 
 @numba.njit(inline="always")
+def _at(array: Any, row: Any, column: int = 0) -> Any:
+    """An address in a matrix of floats."""
+    return array.ctypes.data + np.uint64(row) * np.uint64(array.strides[0]) + np.uint64(4 * column)
+
+
+@numba.njit(inline="always")
 def _fetch(data: Any, ids: Any, k: int, columns: int) -> None:
     """Asks for the first `columns` of the row that is `_AHEAD` of the `k`th."""
-    row = _row(data, ids[min(k + _AHEAD, len(ids) - 1)])
-    start = data.ctypes.data + row * np.uint64(data.strides[0])
-    for offset in range(0, 4 * columns, 64):
-        _prefetch(start + np.uint64(offset))
+    row = _row(data, ids[np.uint64(min(k + _AHEAD, len(ids) - 1))])
+    for column in range(0, columns, 16):
+        prefetch(_at(data, row, column))
 
 
 @cache
 def _loops(dim: int, order: int = 2) -> SimpleNamespace:
-    """Compiled for one `dim` and `order`, so that the innermost loops unroll."""
+    """Compiled for one `dim` and `order`. `out` and `grad` have a row for each vector."""
     width = 2 * dim + GRADIENT
 
     def gather(data: Any, ids: Any, bags: Any, out: Any) -> None:
         for k in range(len(ids)):
             _fetch(data, ids, k, dim)
-            row, bag = _row(data, ids[k]), np.uint64(bags[k])
-            for d in range(dim):
-                out[bag, d] += data[row, d]
+            add_scaled(_at(out, bags[k]), 1, _at(data, _row(data, ids[k])), dim)
 
     def scatter(data: Any, ids: Any, bags: Any, grad: Any) -> None:
         for k in range(len(ids)):
             _fetch(data, ids, k, width)
-            row, bag = _row(data, ids[k]), np.uint64(bags[k])
+            row = _row(data, ids[k])
             data[row, dim + FLAG] = 1
-            for d in range(dim):
-                data[row, dim + GRADIENT + d] += grad[bag, d]
+            add_scaled(_at(data, row, dim + GRADIENT), 1, _at(grad, bags[k]), dim)
 
-    def shrink(data: Any, rows: Any, fields: Any, scores: Any, out: Any) -> None:
-        k = 0
+    def shrink(data: Any, rows: Any, fields: Any, scores: Any, out: Any, hashes: int) -> None:
+        k, each = 0, len(out) // max(1, len(scores))
         for n in range(len(scores)):
             for p in range(scores.shape[1]):
                 score = scores[n, p]
-                for m in range(out.shape[2]):
+                for m in range(hashes):
                     _fetch(data, rows, k, dim)
-                    row = np.uint64(rows[k])
-                    for d in range(dim):
-                        weighted = score * data[row, d]
-                        for member in range(order):
-                            out[n, np.uint64(fields[member, p]), m, d] += weighted
+                    codeword = _at(data, rows[np.uint64(k)])
+                    for member in range(order):
+                        own = _at(out, n * each + fields[member, p] * hashes + m)
+                        add_scaled(own, score, codeword, dim)
                     k += 1
 
-    def unshrink(data: Any, rows: Any, fields: Any, scores: Any, grad: Any, out: Any) -> None:
-        k = 0
+    def unshrink(
+        data: Any, rows: Any, fields: Any, scores: Any, grad: Any, out: Any, hashes: int
+    ) -> None:
+        k, each = 0, len(grad) // max(1, len(scores))
         for n in range(len(scores)):
             for p in range(scores.shape[1]):
-                score = scores[n, p]
-                total = np.float32(0)
-                for m in range(grad.shape[2]):
+                score, total = scores[n, p], np.float32(0)
+                for m in range(hashes):
                     _fetch(data, rows, k, width)
-                    row = np.uint64(rows[k])
+                    row = np.uint64(rows[np.uint64(k)])
                     data[row, dim + FLAG] = 1
-                    for d in range(dim):
-                        by_cross = np.float32(0)
-                        for member in range(order):
-                            by_cross += grad[n, np.uint64(fields[member, p]), m, d]
-                        total += by_cross * data[row, d]
-                        data[row, dim + GRADIENT + d] += score * by_cross
+                    for member in range(order):
+                        own = _at(grad, n * each + fields[member, p] * hashes + m)
+                        total += dot(own, _at(data, row), dim)
+                        add_scaled(_at(data, row, dim + GRADIENT), score, own, dim)
                     k += 1
                 out[n, p] = total
 
@@ -106,18 +93,14 @@ def _loops(dim: int, order: int = 2) -> SimpleNamespace:
             _fetch(data, ids, k, width)
             row = _row(data, ids[k])
             if data[row, dim + FLAG]:
-                data[row, dim + FLAG] = 0
-                squares = np.float32(0)
-                for d in range(dim):
-                    squares += data[row, dim + GRADIENT + d] ** 2
-                squares /= np.float32(dim)
+                grad = _at(data, row, dim + GRADIENT)
+                squares = dot(grad, grad, dim) / np.float32(dim)
                 if sound and 0 < squares < HUGE:
                     total = data[row, dim + SUM] = decay * data[row, dim + SUM] + squares
                     step = rate / (np.sqrt(total) + np.float32(EPSILON))
-                    for d in range(dim):
-                        data[row, d] -= step * data[row, dim + GRADIENT + d]
-                for d in range(dim):
-                    data[row, dim + GRADIENT + d] = 0
+                    add_scaled(_at(data, row), -step, grad, dim)
+                for column in range(dim + FLAG, width):
+                    data[row, column] = 0
 
     loops = (gather, scatter, shrink, unshrink, update)
     return SimpleNamespace(**{loop.__name__: _compile(loop) for loop in loops})
@@ -170,7 +153,7 @@ def address(keys: Tensor, crosses: Crosses, hashes: int, size: int) -> Tensor:
 def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
     out = torch.zeros(len(rows), len(crosses.of_field), rows.shape[2], dim)
     _loops(dim, len(crosses.fields)).shrink(
-        *_arrays(data, rows.flatten(), crosses.fields, scores, out)
+        *_arrays(data, rows.flatten(), crosses.fields, scores, out.view(-1, dim)), rows.shape[2]
     )
     return out.flatten(2)
 
@@ -179,9 +162,11 @@ def unshrink(
     data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor, grad: Tensor
 ) -> Tensor:
     out = torch.empty(scores.shape)
-    by_hash = grad.unflatten(2, (-1, dim))
+    by_hash = grad.reshape(-1, dim)
     loops = _loops(dim, len(crosses.fields))
-    loops.unshrink(*_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out))
+    loops.unshrink(
+        *_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out), rows.shape[2]
+    )
     return out
 
 
