@@ -1,4 +1,4 @@
-"""One pass with late labels: the untuned default beside a tuned Vowpal Wabbit, and the papers' claims.
+"""One pass with late labels: the defaults beside a tuned Vowpal Wabbit, and the papers' claims.
 
 Each batch is scored by a model that has learned only the batches which ended a window before it.
 """

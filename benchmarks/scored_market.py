@@ -142,7 +142,7 @@ class ScoredMarket:
         return placement
 
     def logs(self, shadow: str = "champion", later: int = 0) -> Iterator[AuctionLog]:
-        """As they would be rebuilt, with another model's scores beside them, some requests later."""
+        """As they would be rebuilt, with a shadow model's scores, and some requests later."""
         ads, users = self.ads, np.concatenate([part.users for part in self.traffic])
         for first in range(0, len(users), 2000):
             starts = self.bids.starts[first : first + 2001]

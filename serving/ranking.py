@@ -18,7 +18,7 @@ _BATCH = 1024  # ads scored at once: about what the CPU's cache holds
 
 @dataclass
 class Requests:
-    """Packed ids: `ads` and `derived` for each candidate of `bids`, and the rest for each request."""
+    """Packed ids: `ads` and `derived` for each candidate, and the rest for each request."""
 
     bids: Bids
     ads: list[bytes]

@@ -1,4 +1,4 @@
-"""Campaigns' daily budgets. A campaign takes part until its spend on a UTC day reaches its budget."""
+"""Daily budgets. A campaign takes part until its spend on a UTC day reaches its budget."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -77,7 +77,9 @@ class Ledger:
 
     def note_passed_over(self, log: AuctionLog, candidates: NDArray[np.bool_]) -> None:
         """They would have won, had they had any budget left."""
-        self._passed_over.update({d: int(n) for d, n in Accounts.of(log).sums(candidates * 1.0)})
+        self._passed_over.update(
+            {d: int(n) for d, n in Accounts.of(log).sums(candidates.astype(float))}
+        )
 
     def spent_earlier(self, log: AuctionLog, accounts: Accounts) -> Floats:
         """For each candidate. A log can start late in a day, and a campaign that then runs out on

@@ -1,4 +1,4 @@
-"""Weighs a randomised log for a policy: an auction that is replayed, or fixed chances for each ad."""
+"""Weighs a randomised log for a policy: a replayed auction, or fixed chances for each ad."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -59,7 +59,7 @@ def changes(before: Side, after: Side, covariance: Floats) -> dict[str, Delta]:
             (by_new - (new / old if old else 1) * by_old) / scale,
         )
         users, weights = influence[:CLUSTERS], influence[CLUSTERS:]
-        margin = T_95 * math.sqrt(max(0, users @ users + weights @ covariance @ weights))
+        margin = T_95 * math.sqrt(abs(users @ users + weights @ covariance @ weights))
         if name not in ("iy", "mliy"):
             margin = math.hypot(margin, _BIAS * change, _UNSEEN_BIAS * unseen)
         deltas[name] = Delta(change, max(-1, change - margin), change + margin)

@@ -45,7 +45,7 @@ def rerun(
 
 def last_shown(log: AuctionLog) -> NDArray[np.int64]:
     requests = log.requests.bids.requests()[log.shown]
-    return log.shown[np.diff(requests, append=-1) != 0]
+    return np.asarray(log.shown[np.diff(requests, append=-1) != 0])
 
 
 def _differs(

@@ -14,8 +14,8 @@ from simulator.settings import Setting
 from simulator.sheet import UNSCORED, Sheet
 
 REVENUE, CLICKS, ADS, MAINLINE, UNSEEN, HOPED, UNSUPPORTED, SUMS = range(8)
-"""What is summed. `UNSEEN` is clicks on ads that lost in the log. `HOPED` is revenue by the ranker's
-own scores, and `UNSUPPORTED` its part from ads or slots that were hardly ever shown."""
+"""What is summed. `UNSEEN` is clicks on ads that lost in the log. `HOPED` is revenue by the
+ranker's own scores, and `UNSUPPORTED` its part from ads or slots that were hardly ever shown."""
 
 
 class Plan(NamedTuple):
@@ -98,18 +98,18 @@ def plan(
         return shared([setting.amounts(name) for setting in settings], changed)
 
     rankers = [(s.challenger, c.squash) for s, c in zip(settings, configs, strict=True)]
-    choices, (own, weights, bids, floors, budgets) = zip(
+    parts = (
         shared([setting.challenger for setting in settings], pctrs.__getitem__),
         shared(rankers, lambda key: pctrs[key[0]] ** key[1]),
         amounts("bid", log.requests.bids.bids),
         amounts("floor", log.requests.bids.floors),
         amounts("budget", log.budgets),
-        strict=True,
     )
+    own, weights, bids, floors, budgets = (arrays for _, arrays in parts)
     return Plan(
         np.array([(c.mainline_slots, c.slots, min(c.passes, c.slots)) for c in configs]),
         np.array([(c.reserve, c.mainline_reserve) for c in configs], float),
-        np.array(choices).T.copy(),
+        np.array([choices for choices, _ in parts]).T.copy(),
         own,
         weights,
         bids,
@@ -129,10 +129,11 @@ def run(
     missing: NDArray[np.bool_],
     pages: Pages,
 ) -> None:
-    """Adds to `totals`, and to `spend` [accounts, settings]. Slopes come from one request in `stride`.
+    """Adds to `totals`, and to `spend` [accounts, settings].
 
     If it marks rows as `missing` the rows beneath them, it must be run again once they are there.
-    The last setting's pages are left in `pages`, if that has room. A `stride` of 0 sums nothing.
+    The last setting's pages are left in `pages`, if that has room.
+    Slopes come from one request in `stride`, and a `stride` of 0 sums nothing.
     """
     # Arrays are taken out of their tuples once: Numba would count a reference at each use.
     starts, beneath, depth, usable, clusters, rivals, accounts, groups, logged, rare = auctions
@@ -156,15 +157,15 @@ def run(
             w, b, f = np.uint64(choices[s, 1]), np.uint64(choices[s, 2]), np.uint64(choices[s, 3])
             block, placed, free, passes = first, 0, 0, layout[s, 2] if len(missing) else 1
             while True:
-                for j in range(size):
-                    k, row = np.uint64(first + j), np.uint64(block + j)
-                    scores[np.uint64(j)] = rank_score(
+                for i in range(size):
+                    k, row = np.uint64(first + i), np.uint64(block + i)
+                    scores[np.uint64(i)] = rank_score(
                         bids[b, k], floors[f, k], weights[w, row], rules
                     )
-                for j in range(size if len(spend) else 0):
-                    account = accounts[first + j]
-                    if account >= 0 and spend[account, s] >= budgets[choices[s, 4], first + j]:
-                        scores[j] = OUT
+                for i in range(size if len(spend) else 0):
+                    account = accounts[first + i]
+                    if account >= 0 and spend[account, s] >= budgets[choices[s, 4], first + i]:
+                        scores[i] = OUT
                 for n in range(placed):
                     scores[winners[n]] = OUT
                 before, wanted = placed, placed + 1 if placed + 1 < passes else rules.slots

@@ -1,8 +1,8 @@
 """Importance sampling, which needs no click model, but only a log whose pages were randomised.
 
-An ad's `propensity` is the chance that it had of standing in its slot. Its weight is the chance under
-the policy in question, over that. The clipped interval is from Bottou et al., "Counterfactual
-Reasoning and Learning Systems", JMLR 2013, sections 4.3 and 4.4.
+An ad's `propensity` is the chance that it had of standing in its slot. Its weight is the chance
+under the policy in question, over that. The clipped interval is from Bottou et al., "Counterfactual
+Reasoning and Learning Systems", JMLR 2013.
 """
 
 from typing import NamedTuple

@@ -17,6 +17,7 @@ from simulator.trees import tree_rates
 SLOT_SHOWINGS = 30  # that a slot needs in the log to have an effect of its own
 _MOST_KINDS = 10  # of slot
 _LOGIT_RANGE = 14.0
+_PRODUCTS, _SLOPES = 0.03, 0.05  # the prior's spread, for products and for each slot's own slope
 _LEAST_SPREADS = (0.3, 0.3, 0.3, 0.1, 0.1, 0.1)  # of the first features
 
 Rates = Callable[[Floats], Floats]
@@ -117,9 +118,6 @@ class Judge:
         own, shifts, slopes = np.split(self._weights, [features.shape[1], -self._count])
         odds = np.exp(((features @ own)[:, None] + shifts + features[:, :1] * slopes).clip(max=30))
         return np.asarray(odds / (1 + odds))
-
-
-_PRODUCTS, _SLOPES = 0.03, 0.05
 
 
 def _first_order(facts: Facts) -> Floats:

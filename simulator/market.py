@@ -138,7 +138,9 @@ class Market:
             "drift": _DRIFT * np.sin(2 * np.pi * first / _DRIFT_PERIOD + self._phases[category]),
             "fatigue": _FATIGUE * self._last_page[user, category],
         }
-        return Traffic(first, users, topics, bids, numbers, category, sum(parts.values()), parts)
+        return Traffic(
+            first, users, topics, bids, numbers, category, np.sum([*parts.values()], 0), parts
+        )
 
     def serve(self, config: AuctionConfig, traffic: Traffic) -> Placement:
         """The incumbent's pages, which the users then tire of."""

@@ -1,8 +1,8 @@
 """A run of auctions with all the scores that have been worked out for it, each only once.
 
 A model that reads the ads above scores a candidate anew beneath each winner. So scores lie in
-*rows*: first one for each candidate, and then a block of a request's candidates for each sequence of
-winners that some auction has come to.
+*rows*: first one for each candidate, and then a block of a request's candidates for each sequence
+of winners that some auction has come to.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Reads the auctions topic: those that some versions have not learned, or those of a span of time."""
+"""Reads the auctions topic: what some versions have not learned, or a span of time."""
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence

@@ -18,6 +18,7 @@ from clickloop.history import KEY_BYTES
 from clickloop.records import Page
 from trainer.batch import Ints
 from trainer.blueprint import DERIVED
+from trainer.kernels import MIX
 
 _HOUR, _MINUTE = UNITS["h"], UNITS["m"]
 _HALF_LIVES = (_HOUR, UNITS["d"])
@@ -72,7 +73,8 @@ class Counters:
         recent = [ads.recent for page in pages for ads in (page.past.unclicked, page.past.clicked)]
         entries = np.frombuffer(b"".join(recent), "<u4").reshape(-1, 2)
         _of_users(times, sizes, keys, entries, np.append(0, _lengths(recent).cumsum() // 8), out)
-        return _TAGS | ((out + 2 + (_TAGS >> 20)) * 0x2545F4914F6CDD1D >> 20 & _VALUE_MASK)
+        ids: Ints = _TAGS | ((out + (_TAGS >> 20)) * MIX >> 20 & _VALUE_MASK)
+        return ids
 
     def _push(self, entries: Ints) -> None:
         if self._end + len(entries) > len(self._pending):
@@ -202,7 +204,7 @@ def _scan(entries: Any, key: int, start: int, end: int) -> tuple[int, int, int]:
     """How many entries of an ad (or with -1, of any) lie in a span, and their first and last."""
     count, first, last = 0, end, start
     for n in range(len(entries)):
-        time = np.int64(entries[n, 1])
+        time = int(entries[n, 1])
         if (key < 0 or entries[n, 0] == key) and start <= time < end:
             count, first, last = count + 1, min(first, time), max(last, time)
     return count, first, last

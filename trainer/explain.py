@@ -1,4 +1,4 @@
-"""What a model relies on: its fields, its kinds of auxiliary ad, and its attention on a few pages."""
+"""What a model relies on: its fields, its kinds of auxiliary ad, and its attention."""
 
 from dataclasses import dataclass
 

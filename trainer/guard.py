@@ -1,4 +1,4 @@
-"""Stops learning while the click rate is far from what it has been, as when click logging breaks."""
+"""Stops learning while the click rate is far from the usual, as when click logging breaks."""
 
 from typing import Literal
 
@@ -6,7 +6,8 @@ import msgspec
 
 _LEAST_CLICKS = 200  # before there is a usual rate
 _MEMORY = 20_000  # clicks
-# Evidence is counted in clicks beyond the allowed rates, and a spike needs more: bots come in bursts.
+# Evidence is counted in clicks beyond the allowed rates. A spike needs more, as bots come
+# in bursts.
 _DOUBT = 0.2
 _COLLAPSE, _SPIKE = 25.0, 100.0
 _MOST_HELD = 200_000  # examples
@@ -31,7 +32,7 @@ class ClickRate(msgspec.Struct):
         return self.clicks / self.examples if self.examples else 0.0
 
     def see(self, examples: int, clicks: int, change: float) -> Advice:
-        """What to do with a batch and those held before it, if the odds may `change` by a factor."""
+        """What to do with a batch and those held, if the odds may `change` by a factor."""
         self.held_examples += examples
         self.held_clicks += clicks
         if change and self.clicks >= _LEAST_CLICKS:

@@ -59,12 +59,12 @@ class HCNet(nn.Module):
             ("of_field", [own + [-1] * (most - len(own)) for own in of_field]),
             ("scored", [places[c] for c in crosses] if len(crosses) < len(scored) else None),
         ):
-            self.register_buffer(name, numbers and torch.tensor(numbers), persistent=False)
+            self.register_buffer(name, torch.tensor(numbers) if numbers else None, persistent=False)
         self.codebook = Table(config.codewords, dim)
         self.restore = nn.Linear(config.hashes * dim, dim, bias=False)
         if config.restoring == "amr":
             self.mask = two_layers(order * dim, 2 * dim, config.hashes * dim)
-            nn.init.ones_(self.mask[-1].bias)  # so that it starts out as LMR
+            nn.init.ones_(self.mask.get_parameter("2.bias"))  # so that it starts out as LMR
         if config.shrinking != "sps":
             self.attention = two_layers(fields * dim, config.attention, len(scored))
 
@@ -114,4 +114,4 @@ class HCNet(nn.Module):
         by_cross = scores.new_zeros(len(scores), shape[0] * scores.shape[1])
         starts = torch.arange(shape[0], device=own.device).repeat_interleave(shape[1])
         by_cross = by_cross.index_add(1, starts * scores.shape[1] + own, weights)
-        return by_cross.unflatten(1, (shape[0], -1)) @ codewords
+        return by_cross.view(len(scores), shape[0], -1) @ codewords

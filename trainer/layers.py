@@ -42,7 +42,7 @@ class Origins(nn.Module):
 
     def forward(self, embedded: Tensor) -> Tensor:
         """From [N, F * dim] to [N, F, dim]."""
-        return embedded.unflatten(1, tuple(self.vectors.shape)) + self.vectors
+        return embedded.view(-1, *self.vectors.shape) + self.vectors
 
 
 def pairwise_products(vectors: Tensor) -> Tensor:

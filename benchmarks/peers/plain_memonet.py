@@ -1,4 +1,4 @@
-"""MemoNet-L in plain PyTorch, as its paper has it, with sparse gradients and each cross made once."""
+"""MemoNet-L in plain PyTorch, with sparse gradients and each cross made once."""
 
 import torch
 from torch import nn

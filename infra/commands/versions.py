@@ -58,7 +58,8 @@ def _order(registry: Registry, arguments: Namespace) -> str:
     if action == "unpin":
         registry.order(None, pinned=False)
         return "Verdicts choose the champion again."
-    skip = time_span(*arguments.skip, "--skip") if action == "rollback" and arguments.skip else None
+    ends = getattr(arguments, "skip", None)
+    skip = time_span(ends[0], ends[1], "--skip") if ends else None
     given = arguments.model or (_last_before(registry, skip[0]) if skip else pointer.predecessor)
     if not given:
         raise ClickloopError("no champion came before this one: name the version to go back to")

@@ -88,7 +88,11 @@ def as_json(own: Answer) -> dict[str, Any]:
             "delta": {kpi: evidence.delta[kpi] for kpi in kpis},
         }
 
-    result = {"settings": own.settings(), "verdict": own.verdict, "reason": own.reason}
+    result: dict[str, Any] = {
+        "settings": own.settings(),
+        "verdict": own.verdict,
+        "reason": own.reason,
+    }
     result |= figures(own.evidence) | {"unsupported": own.evidence.unsupported}
     if loss := own.evidence.delta.get("log_loss"):
         result["log_loss"] = loss

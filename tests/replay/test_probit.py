@@ -26,7 +26,7 @@ def test_it_finds_known_weights():
 
 def test_it_is_rivers_adpredictor():
     random, oracle = np.random.default_rng(0), AdPredictor(beta=1, epsilon=0)
-    bins = random.integers(4, size=(300, 3)) + [0, 4, 8]
+    bins = random.integers(4, size=(300, 3)) + np.array([0, 4, 8])
     labels = (random.random(300) < 0.1 + bins[:, 0] / 10).astype(np.int64)
     for row, label in zip(bins.tolist(), labels, strict=True):
         oracle.learn_one(dict.fromkeys(row, 1), bool(label))

@@ -85,7 +85,7 @@ def test_triton_kernels_give_the_plain_ones_result_in_the_interpreter():
     program = (
         "from tests.support.models import *\n"
         "for name in ('dstn', 'third_order', 'key_fields'):\n"
-        "    same(trained(name, 2, 'cuda', 3).tensors(), trained(name, 2, 'plain', 3).tensors(), 5e-3)\n"
+        "    same(*(trained(name, 2, own, 3).tensors() for own in ('cuda', 'plain')), 5e-3)\n"
         "check_that_a_bad_update_is_refused('memonet', 'cuda', float('nan'))"
     )
     env = os.environ | {"TRITON_INTERPRET": "1"}

@@ -68,5 +68,5 @@ def test_a_manifest_is_never_replaced(url):
 
 
 def test_a_missing_bucket_is_named(s3):
-    with pytest.raises(ClickloopError, match="cannot write s3://absent/x/a.*bucket"):
+    with pytest.raises(ClickloopError, match=r"cannot write s3://absent/x/a.*bucket"):
         Folder("s3://absent/x").write("a", b"")

@@ -1,4 +1,4 @@
-"""Ouyang et al., "Deep Spatio-Temporal Neural Networks for Click-Through Rate Prediction", KDD 2019.
+"""Ouyang et al., "Deep Spatio-Temporal Neural Networks for Click-Through Rate Prediction", 2019.
 
 Beside the target ad, DSTN reads the ads above it and the user's clicked and unclicked ads. Each
 kind is summed under weights, one for each pair of an example and an auxiliary ad.
@@ -66,10 +66,9 @@ class DSTN(Model):
         super().__init__(blueprint)
         config, self._ad_fields = blueprint.model, len(blueprint.fields.ad)
         target, ad = self.fields * config.embedding, self._ad_fields * config.embedding
-        self.attention = nn.ModuleDict(
-            (kind, _AGGREGATIONS[config.aggregation](target, ad, config.attention))  # type: ignore[arg-type]
-            for kind in config.auxiliary
-        )
+        self.attention = nn.ModuleDict()
+        for kind in config.auxiliary:
+            self.attention[kind] = _AGGREGATIONS[config.aggregation](target, ad, config.attention)
         self.mlp = mlp(self.width + len(self.attention) * ad, config.layers)
 
     @property
