@@ -114,7 +114,7 @@ def summarise(rows: list[Row]) -> dict[str, Any]:
             result[kind][f"rms_error_of_{judge}"] = [f["rms_error"] for f in figures.values()]
             continue
         result[kind] |= {"comparisons": len(own), **figures}
-        result[kind]["most_rerun_error"] = round(max(r.evidence.rerun_error for r in own), 4)
+        result[kind]["most_rerun_error"] = round(max(r.evidence.rerun_error or 0 for r in own), 4)
         if not kind.startswith("settings"):
             verdicts = [row.verdict for row in own]
             result[kind]["verdicts"] = {v: verdicts.count(v) for v in sorted(set(verdicts))}

@@ -1,6 +1,6 @@
 """A model's settings, and the names that stand for some of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from clickloop.errors import require
@@ -48,6 +48,18 @@ class ModelConfig:
                 self.key_ranking == "fnr" or (self.shrinking == "gas" and 2 in self.orders),
                 'model.key_ranking = "far" needs shrinking = "gas", and 2 among the orders',
             )
+
+    def in_use(self) -> "ModelConfig":
+        """With the defaults for all that has no effect, so that it is not taken for a change."""
+        unused = ["cross_layers"] * (self.backbone != "dcn")
+        unused += ["aggregation", "auxiliary"] * (self.backbone != "dstn")
+        unused += ["codewords", "hashes", "restoring", "shrinking", "key_fields"] * (
+            not self.orders
+        )
+        unused += ["key_ranking"] * (not (self.orders and self.key_fields))
+        unused += ["attention"] * (self.backbone != "dstn" and not self.orders)
+        unused += ["layers"] * (self.backbone in ("lr", "fm"))
+        return replace(self, **{name: getattr(ModelConfig, name) for name in unused})
 
 
 _MEMONET: dict[str, Any] = {"backbone": "dnn", "orders": (2,)}

@@ -32,7 +32,7 @@ class Evidence(msgspec.Struct):
     candidate: dict[str, float] = {}
     delta: dict[str, Delta] = {}
     unrebuilt: float = 0.0  # the share of requests whose auction could not be read
-    rerun_error: float = 0.0  # whose rerun differs from the log
+    rerun_error: float | None = None  # whose rerun differs from the log, if it has scores
     failed: float = 0.0  # whose simulation failed
     unsupported: float = 0.0  # the share of revenue that moves to ads or slots hardly ever shown
 

@@ -94,6 +94,10 @@ class Rebuilder:
         if read or unreadable:
             yield self._arrays(read, unreadable)
 
+    def unreadable(self, count: int) -> AuctionLog:
+        """Stands for requests that never got as far as this."""
+        return self._arrays([], count)
+
     def _read(self, auction: Auction) -> "_Read":
         page, hash_ads = auction.page, self._hash_ads[auction.encoding]
         event = self._decode[auction.encoding](auction.impression)

@@ -15,8 +15,9 @@ from simulator.grid import ADS, CLICKS, HOPED, MAINLINE, REVENUE, UNSEEN, UNSUPP
 CLUSTERS = 128
 T_95 = 1.98  # Student's t for that many
 # The judge's bias, which nothing in the log can show: as a share of any change that rests on
-# predicted clicks, and of the clicks that move to or from ads that lost in the log.
-_BIAS, _UNSEEN_BIAS = 0.05, 0.07
+# predicted clicks, of the clicks that move to or from ads that lost in the log, and of the revenue
+# that moves to ads or slots that were hardly ever shown.
+_BIAS, _UNSEEN_BIAS, _GUESSED_BIAS = 0.06, 0.08, 0.25
 _SUMS = {"rpm": REVENUE, "cy": CLICKS, "iy": ADS, "mliy": MAINLINE}
 
 
@@ -47,9 +48,13 @@ def unsupported(before: Side, after: Side) -> float:
     return max(0.0, after.share(UNSUPPORTED, HOPED) - before.share(UNSUPPORTED, HOPED))
 
 
-def changes(before: Side, after: Side, covariance: Floats) -> dict[str, Delta]:
-    """Relative to `before`. A rise from nothing counts as +100%."""
+def changes(before: Side, after: Side, covariance: Floats, stranded: float) -> dict[str, Delta]:
+    """Relative to `before`. A rise from nothing counts as +100%.
+
+    `stranded` is budget that the log gives no chance to spend, as a share of revenue.
+    """
     unseen = abs(after.share(UNSEEN, CLICKS) - before.share(UNSEEN, CLICKS))
+    guessed = _GUESSED_BIAS * unsupported(before, after)
     deltas = {}
     for name in (*_SUMS, "cpc"):
         (old, by_old), (new, by_new) = _linear(before, name), _linear(after, name)
@@ -61,7 +66,8 @@ def changes(before: Side, after: Side, covariance: Floats) -> dict[str, Delta]:
         users, weights = influence[:CLUSTERS], influence[CLUSTERS:]
         margin = T_95 * math.sqrt(abs(users @ users + weights @ covariance @ weights))
         if name not in ("iy", "mliy"):
-            margin = math.hypot(margin, _BIAS * change, _UNSEEN_BIAS * unseen)
+            margin = math.hypot(margin, _BIAS * change, _UNSEEN_BIAS * unseen, guessed)
+        margin += stranded
         deltas[name] = Delta(change, max(-1, change - margin), change + margin)
     return deltas
 

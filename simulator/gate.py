@@ -10,6 +10,7 @@ MOST_INFIDELITY = 0.02
 _MOST_UNSUPPORTED = 0.05
 _NEGLIGIBLE = 0.005  # a relative loss that is not worth a stale champion, however sure it is
 _LIKELY_LOSS = 0.01  # one that is too large to risk, however unsure
+_POSSIBLE_LOSS = 0.02  # one that the interval has to rule out
 
 
 def next_to_judge(waiting: Sequence[Manifest], requests: int) -> Manifest:
@@ -39,18 +40,22 @@ def decide(evidence: Evidence, successor: bool, least_requests: int) -> tuple[Ou
         return outcome, f"{why}: log loss {loss}; accuracy alone, as no bids or losers are logged"
     if evidence.unsupported > _MOST_UNSUPPORTED:
         moved = f"{evidence.unsupported:.1%} of revenue"
-        return "withheld", f"it moves {moved} to ads or slots that were hardly ever shown"
+        return "withheld", f"it moves {moved} to ads, slots or budgets that the log hardly shows"
     if _shown_worse(accuracy):
         return "reject", f"less accurate: log loss {loss}"
     outcome, why = _weigh(rpm, successor)
-    return outcome, f"{why}: RPM {rpm}"
+    unchecked = "; [auction] is unchecked, as no pctr is logged" * (evidence.rerun_error is None)
+    return outcome, f"{why}: RPM {rpm}{unchecked}"
 
 
 def infidelity(evidence: Evidence) -> str:
     """Why the replay cannot be trusted to be like the real auctions, if it cannot."""
     for share, fault in (
         (evidence.unrebuilt, "are unreadable, or lack a bid or a score"),
-        (evidence.rerun_error, "come out otherwise than logged: set [auction] to match your own"),
+        (
+            evidence.rerun_error or 0,
+            "come out otherwise than logged: set [auction] to match your own",
+        ),
         (evidence.failed, "could not be simulated, since a model gave no finite score"),
     ):
         if share > MOST_INFIDELITY:
@@ -69,6 +74,6 @@ def _weigh(gain: Delta, successor: bool) -> tuple[Outcome, str]:
         return "reject", "worse"
     if not successor:
         return "reject", "not shown to be better"
-    if gain.value < -_LIKELY_LOSS:
+    if gain.value < -_LIKELY_LOSS or gain.low < -_POSSIBLE_LOSS:
         return "withheld", "it may be worse"
     return "promote", "fresher, and no worse"

@@ -125,6 +125,7 @@ def run(
     clicks: Clicks,
     spend: Floats,
     stride: int,
+    earlier: int,
     totals: Totals,
     missing: NDArray[np.bool_],
     pages: Pages,
@@ -133,7 +134,7 @@ def run(
 
     If it marks rows as `missing` the rows beneath them, it must be run again once they are there.
     The last setting's pages are left in `pages`, if that has room.
-    Slopes come from one request in `stride`, and a `stride` of 0 sums nothing.
+    Slopes come from one request in `stride`, counting the `earlier`. A `stride` of 0 sums nothing.
     """
     # Arrays are taken out of their tuples once: Numba would count a reference at each use.
     starts, beneath, depth, usable, clusters, rivals, accounts, groups, logged, rare = auctions
@@ -151,7 +152,7 @@ def run(
             starts[request + 1] - starts[request],
             clusters[request],
         )
-        sampled = stride and request % stride == 0
+        sampled = stride and (earlier + request) % stride == 0
         for s in range(len(layout)):
             rules = Rules(layout[s, 0], layout[s, 1], reserves[s, 0], reserves[s, 1])
             w, b, f = np.uint64(choices[s, 1]), np.uint64(choices[s, 2]), np.uint64(choices[s, 3])

@@ -17,6 +17,7 @@ from simulator.spool import Spool
 
 _TABLE = 2**22  # places that ads and users are hashed into
 _MOST_NAMES = 100_000
+_NEAR = 100  # candidates just over a limit, past which some would be expected under it
 _KNOWN = 0.5  # a column that most candidates have is logged, and the rest cannot be rebuilt
 
 
@@ -30,6 +31,8 @@ class Logbook:
         self.campaigns: Counter[int] = Counter()  # showings of each
         self.slots = np.zeros(256, np.int64)  # showings in each
         self.highest_floor = 0.0
+        self.most_on_a_page = 0
+        self._margins = {name: np.zeros(2, np.int64) for name in ("floor", "reserve")}
         self.ledger = Ledger()
         self._logged: Counter[str] = Counter()
         self._showings, self._auctions = np.zeros((2, _TABLE), np.int32)  # of each ad
@@ -49,6 +52,11 @@ class Logbook:
     @property
     def has_losers(self) -> bool:
         return self.candidates > self.shown
+
+    def cut_off_at(self, limit: str) -> bool:
+        """Whether candidates come right down to the "floor" or "reserve", and none below it."""
+        under, near = self._margins[limit]
+        return not under and near >= _NEAR
 
     def showings(self, log: AuctionLog) -> Ints:
         """How often each candidate's ad was shown, on other pages."""
@@ -71,6 +79,14 @@ class Logbook:
         np.add.at(self._showings, log.ads[shown] % _TABLE, np.int32(1))
         np.add.at(self._auctions, log.ads % _TABLE, np.int32(1))
         self.ledger.add(log)
+        sizes = np.bincount(bids.requests()[shown])
+        self.most_on_a_page = max(self.most_on_a_page, int(sizes.max(initial=0)))
+        scores = bids.bids * log.pctrs[0] ** self.config.squash
+        for name, amounts, limits in (
+            ("floor", bids.bids, bids.floors),
+            ("reserve", scores, self.config.reserve),
+        ):
+            self._margins[name] += [np.sum(amounts < share * limits) for share in (0.98, 1.1)]
         for column, numbers in (
             ("bid", bids.bids),
             ("pctr", log.pctrs[-1]),

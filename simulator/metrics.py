@@ -42,6 +42,6 @@ def count(verdicts: Iterable[Verdict]) -> None:
         if verdict.evidence.requests or verdict.evidence.unrebuilt:
             _ALARM.set(bool(infidelity(verdict.evidence)))
             for kind in ("unrebuilt", "rerun_error", "failed"):
-                _INFIDELITY.labels(kind).set(getattr(verdict.evidence, kind))
+                _INFIDELITY.labels(kind).set(getattr(verdict.evidence, kind) or 0)
         for kpi, delta in verdict.evidence.delta.items():
             _CHANGE.labels(verdict.model.partition("/")[0], kpi).set(delta.value)

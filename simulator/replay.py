@@ -14,10 +14,10 @@ from clickloop.verdict import Evidence
 from serving.auction import LOST, Floats, Ints
 from simulator import estimates, grid
 from simulator.auction_log import AuctionLog
-from simulator.budgets import Accounts
+from simulator.budgets import Accounts, Day, Ledger
 from simulator.contenders import Contender, Version
 from simulator.estimates import CLUSTERS, Side
-from simulator.fidelity import last_shown
+from simulator.fidelity import last_shown, price_slack
 from simulator.judge import SLOT_SHOWINGS, Facts, Judge, slot_kinds
 from simulator.logbook import Logbook
 from simulator.settings import Setting
@@ -95,14 +95,15 @@ class Replay:
             )
             evidence.baseline |= before.kpis(requests)
             evidence.candidate |= after.kpis(requests)
-            evidence.delta |= estimates.changes(before, after, covariance)
-            evidence.unsupported = estimates.unsupported(before, after)
+            stranded = run.stranded(number) / (sums[:, :, 0, grid.REVENUE].sum() or 1)
+            evidence.unsupported = estimates.unsupported(before, after) + stranded
+            evidence.delta |= estimates.changes(before, after, covariance, stranded)
             return evidence
 
         for number, setting in enumerate(settings, 1):
             evidence = compare(self.accuracy(setting.challenger), slice(None), number, run.requests)
             evidence.unrebuilt = (total - run.requests - run.failed) / total
-            evidence.failed, evidence.rerun_error = run.failed / total, logbook.rerun_error or 0.0
+            evidence.failed, evidence.rerun_error = run.failed / total, logbook.rerun_error
             result = Result(evidence)
             for group, name in enumerate(slices.names):
                 requests = slices.requests(group, run.requests)
@@ -124,13 +125,10 @@ class Replay:
         if not len(log.times):
             return None
         accounts = Accounts.of(log)
-        spent = logbook.ledger.spent_earlier(log, accounts)
+        spent = logbook.ledger.spent_earlier(accounts)
         varies = any(side.reads_ads_above(log) for side in self._sides)
         pages = grid.Pages.empty(len(log.ads) * keep)
-        fresh = np.zeros(len(run.settings))
-        spend = np.array([run.spend.get(day, fresh) for day in accounts.days]).reshape(
-            -1, len(fresh)
-        )
+        spend = run.spend(accounts)
         while True:
             pctrs = [sheet.pctrs(side) for side in self._sides]
             plan = grid.plan(logbook.config, run.settings, sheet, pctrs, spent)
@@ -138,13 +136,15 @@ class Replay:
             inputs = (plan, auctions, self._clicks(sheet))
             missing = np.zeros(len(sheet.candidates) * varies, bool)
             if varies:
-                grid.run(*inputs, spend.copy(), 0, run.totals, missing, grid.Pages.empty(0))
+                grid.run(*inputs, spend.copy(), 0, 0, run.totals, missing, grid.Pages.empty(0))
             if not missing.any():
                 break
             sheet.grow(np.flatnonzero(missing))
-        stride = max(1, logbook.requests // _SLOPE_REQUESTS)
-        grid.run(*inputs, spend, stride, run.totals, missing, pages)
-        run.spend |= dict(zip(accounts.days, spend, strict=True))
+        stride = max(1, logbook.requests // _SLOPE_REQUESTS // (20 if run.slices.names else 1))
+        grid.run(*inputs, spend, stride, run.requests, run.totals, missing, pages)
+        run.settle(
+            accounts, spend, plan.budgets[:, accounts.firsts][plan.choices[:, 4]].T, logbook.ledger
+        )
         run.requests += int(auctions.usable.sum())
         run.failed += failed
         run.slices.count(log, auctions.usable)
@@ -160,11 +160,7 @@ class Replay:
         for side, own in zip(self._sides, pctrs, strict=True):
             faults = failed if isinstance(side, Version) else lacking
             faults[bids.requests()[sheet.candidates[np.isnan(own)]]] = True
-        rivals = np.zeros(len(log.times))
-        if not logbook.has_losers:  # but each page's last price tells of one
-            last = last_shown(log)
-            weights = pctrs[0][last] ** logbook.config.squash
-            rivals[bids.requests()[last]] = np.nan_to_num(log.prices[last] * weights)
+        rivals = np.zeros(len(log.times)) if logbook.has_losers else _rivals(logbook, log, pctrs[0])
         auctions = grid.Auctions(
             bids.starts,
             sheet.beneath,
@@ -188,6 +184,18 @@ class Replay:
         return grid.Clicks(self._judge.rates(features), self._kinds, rare, features)
 
 
+def _rivals(logbook: Logbook, log: AuctionLog, pctrs: Floats) -> Floats:
+    """Where no losers are logged, a last price that no floor or reserve explains tells of one."""
+    config, last, rivals = logbook.config, last_shown(log), np.zeros(len(log.times))
+    weights, prices = pctrs[last] ** config.squash, log.prices[last]
+    mainline = log.slots[last] < config.mainline_slots
+    reserves = np.maximum(config.reserve, config.mainline_reserve * mainline)
+    least = prices - price_slack(log, pctrs[: len(log.ads)])[last]
+    rivalled = (least > log.requests.bids.floors[last]) & (least * weights > reserves)
+    rivals[log.requests.bids.requests()[last]] = np.where(rivalled, prices * weights, 0)
+    return rivals
+
+
 class _Run:
     """What builds up from one sheet to the next."""
 
@@ -198,5 +206,26 @@ class _Run:
             np.zeros((groups, CLUSTERS, len(settings), grid.SUMS)),
             np.zeros((groups, len(settings), 2, weights)),
         )
-        self.spend: dict[tuple[int, int], Floats] = {}  # on a campaign's day, under each setting
         self.requests = self.failed = 0
+        self._spend: dict[Day, Floats] = {}  # under each setting
+        self._left: dict[Day, Floats] = {}  # to campaigns that the log drops
+
+    def spend(self, accounts: Accounts) -> Floats:
+        """So far: [accounts, settings]."""
+        fresh = np.zeros(len(self.settings))
+        return np.array([self._spend.get(day, fresh) for day in accounts.days]).reshape(
+            -1, len(fresh)
+        )
+
+    def settle(self, accounts: Accounts, spend: Floats, budgets: Floats, ledger: Ledger) -> None:
+        for day, own, budget in zip(accounts.days, spend, budgets, strict=True):
+            self._spend[day] = own.copy()
+            if ledger.dropped(day):
+                self._left[day] = (budget - own).clip(0)
+        first = min((day for _, day in accounts.days), default=0)
+        if self._spend and next(iter(self._spend))[1] < first - 1:
+            self._spend = {day: own for day, own in self._spend.items() if day[1] >= first - 1}
+
+    def stranded(self, number: int) -> float:
+        """The money that a setting leaves to such campaigns, beyond what the baseline does."""
+        return max(0.0, sum(float(left[number] - left[0]) for left in self._left.values()))

@@ -71,8 +71,11 @@ def incumbent(logbook: Logbook) -> Contender:
 
 
 def _succeeds(challenger: Version, champion: Contender) -> bool:
-    blueprint = challenger.scorer.model.blueprint
-    return isinstance(champion, Version) and blueprint.continues(champion.scorer.model.blueprint)
+    return (
+        isinstance(champion, Version)
+        and split_name(challenger.name)[1] > split_name(champion.name)[1]
+        and challenger.scorer.model.blueprint.continues(champion.scorer.model.blueprint)
+    )
 
 
 def _verdict(name: str, against: str, outcome: Outcome, why: str, evidence: Evidence) -> Verdict:

@@ -40,6 +40,7 @@ def check(logbook: Logbook, settings: Sequence[Setting], model: Contender | None
         not isinstance(model, Shadow) or logbook.has("shadow_pctr"),
         "--model shadow needs shadow_pctr on every ad and candidate",
     )
+    limited = logbook.ledger.campaigns()
     for setting in settings:
         setting.auction(logbook.config)
         for key in setting.changes:
@@ -49,26 +50,34 @@ def check(logbook: Logbook, settings: Sequence[Setting], model: Contender | None
                 f"{key}: no ad in the logs has the campaign {campaign!r}",
             )
             require(
-                name != "budget" or logbook.ledger.has_budgets,
-                f"{key}: no ad in the logs has a campaign and a budget",
+                name != "budget" or (key_of(campaign) in limited if campaign else bool(limited)),
+                f"{key}: the logs have no budget to change",
             )
 
 
 def refusal(logbook: Logbook, setting: Setting) -> str:
     """Why this log cannot say what a setting would do, if it cannot."""
     if not logbook.has("bid"):
-        return "the log has no bids, so its auctions cannot be run again"
-    if logbook.has_losers:
-        return "" if logbook.has("pctr") else "the log has no pctr, so there is no baseline"
-    if not logbook.has("price"):
-        return "the log has neither losing candidates nor prices"
+        on_accuracy = setting.challenger and not setting.changes
+        return "" if on_accuracy else "the log has no bids, so its auctions cannot be run again"
     old, new = logbook.config, setting.auction(logbook.config)
-    if not logbook.has("pctr") and (new.reserve, new.mainline_reserve) != (0, 0):
-        return "the log has no pctr, and reserves apply to bid times pctr"
     lowered = any(
         value.number < (0 if value.relative else logbook.highest_floor)
         for _, value in setting.amounts("floor")
     )
+    if logbook.has_losers:
+        if not logbook.has("pctr"):
+            return "the log has no pctr, so there is no baseline"
+        for limit, lower in (("floor", lowered), ("reserve", new.reserve < old.reserve)):
+            if lower and logbook.cut_off_at(limit):
+                return f"the log leaves out the candidates under the {limit}, which could then win"
+        return ""
+    if not logbook.has("price"):
+        return "the log has neither losing candidates nor prices"
+    if not logbook.has("pctr") and logbook.most_on_a_page > 1:
+        return "the log has no pctr, so the order of a page's ads cannot be worked out"
+    if not logbook.has("pctr") and (new.reserve, new.mainline_reserve) != (0, 0):
+        return "the log has no pctr, and reserves apply to bid times pctr"
     for admits_losers, change in (
         (setting.challenger, "another model"),
         (setting.amounts("bid") or setting.amounts("budget"), "other bids or budgets"),

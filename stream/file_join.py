@@ -35,6 +35,7 @@ class FileJoin:
                 join.add(intake.page(data) if kind == PAGES else intake.click(data, origin))
             except BadRecord as error:
                 self._reject(Reject(str(error), origin, data))
+                self.counts["rejected_pages"] += kind == PAGES
             if number % _STEP == 0:
                 join.advance(time)
                 yield from self._collect()

@@ -47,6 +47,7 @@ class SortedLogs:
         self.rows = 0
         self.counts = [0, 0, 0]  # staged rows of each kind
         self.repeated_rows = 0
+        self.rejected_pages = 0  # rows of impressions
         self._stage = sqlite3.connect("")  # a temporary file, used once memory fills
         self._stage.execute("pragma journal_mode = off")
         self._stage.execute("pragma cache_size = -65536")
@@ -85,6 +86,7 @@ class SortedLogs:
                     ids = str(event["request_id"]), user_text(event.get("user_id"))
                     yield time, kind, *ids, row.origin, data
             except BadRecord as error:
+                self.rejected_pages += not clicks
                 self._reject(Reject(str(error), row.origin, row.data or _encode(row.values)))
             except RecursionError:
                 self._reject(Reject("it is nested too deeply", row.origin, row.data or b""))

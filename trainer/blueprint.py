@@ -38,7 +38,7 @@ class Blueprint:
     def of(cls, config: Config, name: str) -> "Blueprint":
         derived = config.features.derived and bool(config.source.time)
         fields = Fields.of(config.features)
-        return cls(fields, config.model_named(name), config.auction.passes - 1, derived)
+        return cls(fields, config.model_named(name).in_use(), config.auction.passes - 1, derived)
 
     @property
     def target_fields(self) -> tuple[str, ...]:

@@ -12,6 +12,10 @@ from fsspec.implementations.local import LocalFileSystem
 from clickloop.errors import ClickloopError
 
 
+class Unreachable(ClickloopError):
+    """An object store failed, and may well answer again."""
+
+
 class Folder:
     def __init__(self, url: str) -> None:
         self.url = url
@@ -66,7 +70,8 @@ class Folder:
         except ClickloopError:
             raise
         except Exception as error:  # each object store's client has errors of its own
-            raise ClickloopError(f"cannot {action} {self.url}/{path}: {error}") from None
+            kind = ClickloopError if self.local else Unreachable
+            raise kind(f"cannot {action} {self.url}/{path}: {error}") from None
 
 
 def _draft(path: Path, data: bytes) -> Path:

@@ -22,9 +22,10 @@ class Census:
 
     def __init__(self) -> None:
         self._ids: list[Ints] = []
-        self._size = 0
+        self._size = self.examples = 0
 
     def add(self, batch: Batch) -> None:
+        self.examples += batch.targets.size
         if self._size < _MOST_IDS:
             self._ids.append(np.unique(np.append(batch.contexts.ids, batch.targets.ids)))
             self._size += len(self._ids[-1])

@@ -20,6 +20,7 @@ from trainer.derived import Counters
 from trainer.key_fields import Census, choose_key_fields, wants_key_fields
 from trainer.learner import Learner
 from trainer.manifest import COUNTERS, SAMPLE, Manifest, weights_file
+from trainer.models import check_backbone
 from trainer.sample import Sampler
 from trainer.steps import Logits, choose_device, steps_on
 
@@ -40,6 +41,8 @@ class Lineup:
         torch.set_num_threads(config.train.threads)
         torch.set_flush_denormal(True)
         self.device = choose_device(config.train)
+        for name in config.models:
+            check_backbone(config.model_named(name).backbone)
         self.learners = {n: self._learner(Blueprint.of(config, n)) for n in config.train.models}
         self._shared = Blueprint.of(config, config.train.models[0])  # all read the same batches
         self._collate = Collator(self._shared)
@@ -97,7 +100,7 @@ class Lineup:
 
     def key_fields(self) -> dict[str, tuple[int, ...]]:
         """For the models that have yet to be narrowed to theirs."""
-        if not self._choosing:
+        if not self._choosing or self._census.examples < self._config.publish_examples // 2:
             return {}
         batch = self._on_device(self._sampler.sample().batch(self._shared))
         models = {name: self.learners[name].model for name in self._choosing}
@@ -117,10 +120,13 @@ class Lineup:
     def load(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
         """A model whose fields or layers have changed starts a new line from its old tables."""
         key_fields = {}
+        for name in self.learners.keys() - manifest.blueprints.keys():
+            _log.warning("version %d has no %s, which starts untrained", manifest.version, name)
         for name in self.learners.keys() & manifest.blueprints.keys():
             learner, old = self.learners[name], manifest.blueprints[name]
             new = learner.model.blueprint
-            for key in ("embedding", "rows", "codewords", "hashes")[: 4 if old.model.orders else 2]:
+            crossed = old.model.orders and new.model.orders
+            for key in ("embedding", "rows", "codewords", "hashes")[: 4 if crossed else 2]:
                 require(
                     getattr(old.model, key) == getattr(new.model, key),
                     f"{name}/{manifest.version} has model.{key} = {getattr(old.model, key)}: set "

@@ -10,7 +10,8 @@ from trainer.manifest import Manifest
 LAG = Gauge("clickloop_train_lag_records", "Records of the examples topic not yet learned")
 LOST = Counter("clickloop_train_lost_pages", "Pages that Kafka deleted before they were learned")
 SKIPPED = Counter(
-    "clickloop_train_skipped_examples", "Examples not learned, for a click-rate alarm or a rollback"
+    "clickloop_train_skipped_examples",
+    "Examples not learned, for an alarm, a rollback or their age",
 )
 REFUSED = Counter("clickloop_train_refused_updates", "Exploding updates not applied", ["model"])
 PAUSE = Histogram("clickloop_train_publish_pause_seconds", "Time that publishing stopped learning")

@@ -1,5 +1,6 @@
 """Writes versions on a thread of their own, so that learning pauses only to copy the weights."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -7,8 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from clickloop.config import TrainConfig
 from trainer import metrics
+from trainer.folder import Unreachable
 from trainer.manifest import Manifest
 from trainer.registry import Registry
+
+_PATIENCE = 300.0  # seconds, with an object store that does not answer
 
 _log = logging.getLogger("clickloop")
 
@@ -42,8 +46,18 @@ class Publisher:
 
     def _write(self, manifest: Manifest, files: dict[str, Callable[[], bytes]]) -> None:
         started = time.monotonic()
-        self._registry.publish(manifest, ((name, files.pop(name)()) for name in list(files)))
-        self._registry.prune(self._config.keep, self._config.keep_days)
+        while True:
+            try:
+                self._registry.publish(manifest, ((name, make()) for name, make in files.items()))
+                break
+            except Unreachable as error:
+                if not self.live or time.monotonic() - started > _PATIENCE:
+                    raise
+                _log.warning("trying again: %s", error)
+                time.sleep(_PATIENCE / 60)
+        files.clear()
+        with contextlib.suppress(Unreachable):  # the next version's pruning will do
+            self._registry.prune(self._config.keep, self._config.keep_days)
         metrics.published(manifest, time.monotonic() - started)
         aucs = (f"{m} {a.auc:.4f}" for m, a in manifest.accuracy.items() if a.auc is not None)
         _log.info(

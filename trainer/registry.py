@@ -25,6 +25,8 @@ from trainer.orders import Orders, Pointer, Rewind
 
 T = TypeVar("T")
 
+_RECORDS = 5000  # versions whose manifests and verdicts outlive their files
+
 
 class DamagedVersion(ClickloopError):
     """A version's files are missing, or are not what was written."""
@@ -111,6 +113,9 @@ class Registry:
                     continue
             if version not in protected:
                 self.folder.delete(f"versions/{version:06}")
+        for version in set(self.versions()[:-_RECORDS]).difference(self.folder.numbers("versions")):
+            self.folder.delete(f"manifests/{version:06}.json")
+            self.folder.delete(f"verdicts/{version:06}.json")
 
     def judged(self) -> list[int]:
         return self.folder.numbers("verdicts")

@@ -11,6 +11,7 @@ from clickloop.reader import PageReader
 from clickloop.records import Page
 from clickloop.signals import Signals
 from trainer import metrics
+from trainer.folder import Unreachable
 from trainer.manifest import Cursor, topic_source
 from trainer.registry import DamagedVersion, Registry
 from trainer.training import Training
@@ -23,10 +24,12 @@ _log = logging.getLogger("clickloop")
 def train_on_pages(training: Training, pages: Iterable[Page], signals: Signals) -> None:
     """The same pages in the same order take up where an earlier run stopped."""
     done = cursor.sequence if (cursor := training.position.cursors.get(0)) else 0
+    last = training.position.last
     for number, page in enumerate(pages, 1):
         if signals.stop:
             break
-        if number > done:
+        key = page.time, page.request_id  # surer than a count, which join.exclude changes
+        if key > last if last[0] and key != last else number > done:
             training.add(page, 0, Cursor(0, number, 0))
         else:
             training.skipped += len(page.labels)
@@ -51,7 +54,10 @@ def train_on_topic(training: Training, kafka: Kafka, registry: Registry, signals
         while not (signals.stop or reader.stopped):
             if time.monotonic() - checked > _CHECK_ORDERS:
                 checked = time.monotonic()
-                if len(registry.orders().rewinds) != training.rewinds:
+                rewinds = training.rewinds
+                with contextlib.suppress(Unreachable):
+                    rewinds = len(registry.orders().rewinds)
+                if rewinds != training.rewinds:
                     training.publisher.wait()
                     return True
             if signals.drain:

@@ -70,6 +70,8 @@ class Training:
     def read_timeless(self, sources: Sequence[str]) -> None:
         """For logs with no times. Each source is the one before it, with another file added."""
         cursors = self.position.cursors if self.position.source in sources else {}
+        if self.newest and not cursors:
+            _log.warning("these logs have no times, and differ from the last: all will be learned")
         self.position = Position(sources[-1], cursors)
 
     def add(self, page: Page, partition: int, cursor: Cursor) -> None:
@@ -82,6 +84,9 @@ class Training:
         position, key = self.position, (page.time, page.request_id)
         position.cursors[partition] = cursor
         if key <= position.floor:
+            if not self.skipped:
+                _log.warning("skipping pages no later than those learned from another source")
+            metrics.SKIPPED.inc(len(labels))
             self.skipped += len(labels)
         elif self._skips and any(start <= page.time < end for start, end in self._skips):
             metrics.SKIPPED.inc(len(labels))

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -41,9 +42,11 @@ def open_auctions(
     learned = max((manifest.position.last for manifest in manifests), default=(0, ""))
     rebuild = Rebuilder(fields, newest_counters(registry, manifests, config.join.window), by)
 
+    counts: Counter[str] = Counter()
+
     def wanted() -> Iterator[Auction]:
         kept = known = 0
-        for auction in _auctions(config, arguments, span):
+        for auction in _auctions(config, arguments, span, counts):
             page = auction.page
             if page.labelled and span[0] <= page.time < span[1]:
                 is_new = (page.time, page.request_id) > learned
@@ -56,13 +59,21 @@ def open_auctions(
             "flatter it: give later logs, or an earlier version",
         )
         require(bool(kept), "no request lies in that span of time")
+        counts["kept"] = kept
         if known:
             _log.info("left out %s requests that a model may have learned", f"{known:,}")
 
-    return list(models.values()), rebuild(wanted())
+    def logs() -> Iterator[AuctionLog]:
+        yield from rebuild(wanted())
+        if counts["rejected_pages"]:
+            yield rebuild.unreadable(counts["rejected_pages"] * counts["kept"] // counts["pages"])
+
+    return list(models.values()), logs()
 
 
-def _auctions(config: Config, arguments: Namespace, span: tuple[int, int]) -> Iterator[Auction]:
+def _auctions(
+    config: Config, arguments: Namespace, span: tuple[int, int], counts: Counter[str]
+) -> Iterator[Auction]:
     if not arguments.files:
         with contextlib.closing(auctions_between(Kafka(config), *span)) as auctions:
             yield from auctions
@@ -72,3 +83,5 @@ def _auctions(config: Config, arguments: Namespace, span: tuple[int, int]) -> It
         require_clicks(logs)
         yield from joiner.run(logs)
         log_join(logs, joiner)
+        counts.update(joiner.counts)
+        counts["rejected_pages"] += logs.rejected_pages

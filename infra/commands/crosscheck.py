@@ -33,7 +33,7 @@ def crosscheck(arguments: Namespace) -> None:
         other.files, other.clicks, other.since, other.until = [arguments.policy], [], None, None
         estimates = of_chances(logbook, chances_in(open_auctions(config, other, [])[1], False))
     else:
-        why = refusal(logbook, setting)
+        why = refusal(logbook, setting) if logbook.has("bid") else "the log has no bids"
         require(not why, f"cannot answer: {why}; for a policy with no auction, give --policy")
         estimates = of_auction(logbook, replay_of(logbook, model, config.replay), setting)
     if arguments.json:

@@ -27,12 +27,17 @@ def tune(arguments: Namespace) -> None:
     goal, ranges = Goal.parse(arguments.maximize, *limits), parse_ranges(arguments.vary)
     (model,), logs = open_auctions(config, arguments, [arguments.model or "logged"])
     spool: Spool[AuctionLog] = Spool()
+    unreadable: list[AuctionLog] = []  # they have no times, so count against the search
     for log in logs:
-        spool.append(log)
+        (spool if len(log.times) else unreadable).append(log)
     require(len(spool) > 1, "there are too few requests both to search and to confirm")
     parts = iter(spool)
-    earlier = Logbook(config.auction, itertools.islice(parts, round(_SEARCHED * len(spool))))
+    searched = itertools.islice(parts, round(_SEARCHED * len(spool)))
+    earlier = Logbook(config.auction, itertools.chain(searched, unreadable))
     check(earlier, [], model)
+    require(
+        earlier.has("bid"), "cannot answer: the log has no bids, so there is no auction to tune"
+    )
     replay = replay_of(earlier, model, config.replay)
     best, tried = explore(
         goal,

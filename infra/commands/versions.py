@@ -70,6 +70,10 @@ def _order(registry: Registry, arguments: Namespace) -> str:
         registry.order(name, pinned=action == "pin")
         return f"{name} is the champion" + (", whatever the verdicts." if action == "pin" else ".")
     require(
+        not registry.orders().abandons(manifest),
+        f"version {manifest.version} has itself been rolled back: name an earlier one",
+    )
+    require(
         not skip or manifest.position.last[0] < skip[0],
         f"version {manifest.version} has learned from the span to skip: name an earlier one",
     )

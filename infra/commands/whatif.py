@@ -50,6 +50,9 @@ def whatif(arguments: Namespace) -> None:
     first, notes = answered[0].evidence, _notes(logbook, answers)
     if fault := infidelity(first):
         _log.warning("verdicts are withheld: %s", fault)
+    if "rpm" not in first.delta:
+        _on_accuracy(logbook, answered, arguments.json)
+        return
     path = Path(arguments.out or config.home / "whatif.html").absolute()
     write_whatif(path, answers, by, notes)
     if arguments.json:
@@ -64,7 +67,7 @@ def whatif(arguments: Namespace) -> None:
             }
         )
         return
-    shares = ", ".join(f"{k.replace('_', ' ')} {v:.2%}" for k, v in fidelity(first).items())
+    shares = ", ".join(f"{k.replace('_', ' ')} {v or 0:.2%}" for k, v in fidelity(first).items())
     show(f"{logbook.requests:,} requests, {logbook.clicks:,} clicks; {shares}.", "")
     show_answers(first, answers)
     if by:
@@ -72,7 +75,16 @@ def whatif(arguments: Namespace) -> None:
     show("", *notes, f"Report: {path}")
 
 
-def fidelity(evidence: Evidence) -> dict[str, float]:
+def _on_accuracy(logbook: Logbook, answers: list[Answer], as_one_object: bool) -> None:
+    if as_one_object:
+        first, results = answers[0].evidence, [as_json(own) for own in answers]
+        result = {"requests": logbook.requests, "fidelity": fidelity(first)}
+        print_json(result | {"baseline": first.baseline, "results": results})
+    else:
+        show(*(f"{own.name}: {own.verdict} ({own.reason})" for own in answers))
+
+
+def fidelity(evidence: Evidence) -> dict[str, float | None]:
     return {
         "rebuild_error": evidence.unrebuilt,
         "rerun_error": evidence.rerun_error,

@@ -123,6 +123,17 @@ def test_a_mistake_is_named_before_any_log_is_read(logs, options, message):
     assert message in logs.run("whatif", "absent.jsonl", *options, code=1).stderr
 
 
+def test_rejected_pages_count_against_fidelity_and_no_bids_leave_accuracy(logs):
+    pages = [json.loads(line) for line in (logs.path / "all.jsonl").read_text().splitlines()[:3000]]
+    bare = [{k: v for k, v in p.items() if k != "candidates"} for p in pages]
+    bare = [p | {"ads": [ad | {"bid": None} for ad in p["ads"]]} for p in bare]
+    logs.write("bare.jsonl", [p if n % 10 else p | {"time": "never"} for n, p in enumerate(bare)])
+    found = logs.json("whatif", "bare.jsonl", "--model", "shadow")
+    assert found["fidelity"]["rebuild_error"] == pytest.approx(0.1)
+    (result,) = found["results"]
+    assert (result["verdict"], result["log_loss"]["value"] > 0) == ("withheld", True)
+
+
 def test_tune_finds_a_true_gain_within_the_limit_and_confirms_it_later(logs, market):
     found = logs.json("tune", "all.jsonl", "--at-least", "cy=-2%")
     assert (found["verdict"], found["goal"]) == ("promote", "most RPM with CY at least -2%")

@@ -17,6 +17,7 @@ def evidence(rpm=None, loss=(0, 0.004), requests=5000, **shares):
         (evidence((-0.002, 0.01)), "promote", "reject"),
         (evidence((-0.002, 0.001)), "promote", "reject"),
         (evidence((-0.02, 0.01)), "reject", "reject"),
+        (evidence((-0.005, 0.05)), "withheld", "reject"),
         (evidence((-0.02, 0.05)), "withheld", "reject"),
         (evidence((0.03, 0.01), loss=(0.02, 0.004)), "reject", "reject"),
         (evidence((0.03, 0.01), unsupported=0.06), "withheld", "withheld"),

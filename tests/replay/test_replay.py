@@ -23,6 +23,7 @@ from simulator.market import Market
 from simulator.market_events import MarketEvents
 from simulator.replay import Replay
 from simulator.settings import Setting, grid
+from simulator.whatif import refusal
 from tests.support.traffic import T0
 
 AUCTION = CONFIG.auction
@@ -193,11 +194,48 @@ def test_settings_that_are_not_the_logs_withhold_the_verdict(wrong):
     assert verdict == "withheld" and "set [auction] to match" in why
 
 
-def test_prices_in_cents_are_no_infidelity():
-    def rounded(page):
-        return page | {"ads": [ad | {"price": round(ad["price"], 2)} for ad in page["ads"]]}
+@pytest.mark.parametrize(
+    ("key", "decimals"), [("price", 2), ("price", 3), ("pctr", 3), ("pctr", 4)]
+)
+def test_rounded_prices_and_scores_are_no_infidelity(key, decimals):
+    def rounded(ads):
+        return [ad | {key: round(ad[key], decimals)} if key in ad else ad for ad in ads]
 
-    assert evidence_of(rounded).rerun_error == 0
+    evidence = evidence_of(lambda p: p | {side: rounded(p[side]) for side in ("ads", "candidates")})
+    assert evidence.rerun_error < 0.01
+
+
+def test_budgets_with_no_prices_logged_are_replayed_as_with_them(limited):
+    logs = [replace(log, prices=log.prices * np.nan) for log in limited.logs()]
+    without = Replay(Logbook(AUCTION, logs), Logged(), Logged(), "stacked").run([Setting()])
+    assert without[0].evidence.baseline == replay_of(limited).run([Setting()])[0].evidence.baseline
+
+
+def test_more_budget_for_campaigns_that_the_log_drops_is_withheld(limited):
+    ledger, logs = Logbook(AUCTION, limited.logs()).ledger, []
+    for log in limited.logs():  # with no budget and no bid that can win, as good as gone
+        gone = ledger.maybe_spent(log)
+        log.requests.bids.floors[gone] = np.inf
+        logs.append(replace(log, budgets=np.where(gone, np.nan, log.budgets)))
+    (setting,) = grid(["budget=+50%"])
+    evidence = (
+        Replay(Logbook(AUCTION, logs), Logged(), Logged(), "stacked").run([setting])[0].evidence
+    )
+    truth = limited.true_kpis(setting)["rpm"] / limited.true_kpis(Setting())["rpm"] - 1
+    assert evidence.delta["rpm"].value < truth - 0.03 and truth < evidence.delta["rpm"].high
+    assert decide(evidence, False, 1000)[0] == "withheld"
+
+
+def test_a_lower_reserve_is_refused_if_the_log_leaves_out_what_was_under_it():
+    def eligible(page):
+        return page | {
+            "candidates": [c for c in page["candidates"] if c["bid"] * c["pctr"] >= 0.02]
+        }
+
+    settings = grid(["reserve=0.01,0.03"])
+    for change, refused in ((dict, [False, False]), (eligible, [True, False])):
+        logbook = Logbook(AUCTION, Rebuilder()(World.make(5, 1000, change).auctions))
+        assert [bool(refusal(logbook, setting)) for setting in settings] == refused
 
 
 def test_the_market_clicks_as_often_as_it_says_and_sends_late_and_repeated_events():

@@ -100,6 +100,7 @@ def test_a_rollback_pins_the_champion_and_rewinds_a_running_trainer(site, market
         site.json("models", "promote", f"memonet/{last + 1}")["champion"] == f"memonet/{last + 1}"
     )
     assert site.json("models", "rollback")["champion"] == "dstn/1"
+    assert "itself been rolled back" in site.run("models", "rollback", code=1).stderr
     assert "only dstn/1 and memonet/1" in site.run("models", "pin", "fm/1", code=1).stderr
 
 

@@ -13,6 +13,7 @@ from benchmarks.world import CONFIG, World
 from clickloop.config import TrainConfig
 from clickloop.model_config import ModelConfig
 from trainer import metrics
+from trainer.blueprint import Blueprint
 from trainer.manifest import Cursor, weights_file
 from trainer.models import load
 from trainer.orders import Rewind
@@ -111,6 +112,26 @@ def test_a_new_feature_starts_from_the_old_embeddings_and_spares_the_old_version
     assert not new.blueprints["memonet"].continues(old.blueprints["memonet"])
     assert new.examples == sum(len(page.labels) for page in pages)
     assert load(registry, old, "memonet").fields == before.fields
+
+
+def test_a_setting_that_a_model_does_not_use_starts_no_new_line(tmp_path):
+    config = configured(tmp_path)
+    changed = replace(config, model=replace(SMALL, shrinking="las"))
+    for name, continues in (("dstn", True), ("memonet", False)):
+        assert Blueprint.of(changed, name).continues(Blueprint.of(config, name)) == continues
+
+
+def test_leaving_pages_out_of_the_same_logs_loses_no_later_one(tmp_path, pages):
+    train(config := configured(tmp_path), pages[:2000])
+    assert train(config, pages[500:3000]).examples == sum(len(p.labels) for p in pages[:3000])
+
+
+def test_old_manifests_go_but_not_the_champions(tmp_path, pages, monkeypatch):
+    monkeypatch.setattr("trainer.registry._RECORDS", 2)
+    registry = Registry(config := configured(tmp_path, keep=1, keep_days=0, publish_examples=6000))
+    registry.order("memonet/1", pinned=True)
+    last = train(config, pages).newest.version
+    assert (registry.versions(), registry.kept()) == ([1, last - 1, last], [1, last])
 
 
 def test_a_rollback_rewinds_and_never_learns_the_skipped_span(tmp_path, pages):

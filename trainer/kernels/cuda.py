@@ -80,8 +80,9 @@ def _scatter(
 @triton.jit
 def _accumulate(starts: tl.tensor, d: tl.tensor, values: tl.tensor, DIM: tl.constexpr) -> None:
     # Padding has no gradient and all lands on one row, where atomics would queue up.
-    tl.atomic_add(starts[:, None] + DIM + _GRADIENT + d, values, values != 0, sem="relaxed")
-    tl.store(starts + DIM + _FLAG, 1.0, tl.sum((values != 0).to(tl.int32), 1) != 0)
+    live = (values != 0) & (d < DIM)
+    tl.atomic_add(starts[:, None] + DIM + _GRADIENT + d, values, live, sem="relaxed")
+    tl.store(starts + DIM + _FLAG, 1.0, tl.sum(live.to(tl.int32), 1) != 0)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -170,7 +171,7 @@ def _unshrink(
             field = own + tl.load(fields + member * CROSSES + k % CROSSES)
             by_cross += tl.load(grad + ((field * HASHES + m) * DIM)[:, None] + d, live, 0.0)
         total += tl.sum(by_cross * tl.load(starts[:, None] + d, live, 0.0), 1)
-        _accumulate(starts, d, score * by_cross, DIM)
+        _accumulate(starts, d, tl.where(live, score * by_cross, 0.0), DIM)
     tl.store(out + k, total, k < count)
 
 
@@ -192,8 +193,7 @@ def _update(
     starts = _starts(data, ids, k, k < count, SIZE, WIDTH)
     # Of all the ids that share a row, the one that takes its flag down updates it.
     flags = (starts + DIM + _FLAG).to(tl.pointer_type(tl.int32))
-    raised = tl.load(flags, k < count, 0) != 0
-    won = raised & (tl.atomic_xchg(flags, 0, raised, sem="relaxed") != 0)
+    won = (k < count) & (tl.atomic_xchg(flags, 0, k < count, sem="relaxed") != 0)
     live, weights = won[:, None] & (d < DIM), starts[:, None] + d
     grad = tl.load(weights + DIM + _GRADIENT, live, 0.0)
     squares = tl.sum(grad * grad, 1) / DIM

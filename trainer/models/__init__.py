@@ -16,8 +16,7 @@ from trainer.registry import Registry
 BACKBONES = tuple(module.name for module in pkgutil.iter_modules(__path__))
 
 
-def build(blueprint: Blueprint) -> Model:
-    name = blueprint.model.backbone
+def check_backbone(name: str) -> None:
     if name not in BACKBONES:
         known = sorted({*BACKBONES, *PRESETS})
         close = difflib.get_close_matches(name, known, n=1)
@@ -25,6 +24,10 @@ def build(blueprint: Blueprint) -> Model:
         raise ClickloopError(
             f"no model is called {name}; {hint} (a name of your own needs models.{name}.preset)"
         )
+
+
+def build(blueprint: Blueprint) -> Model:
+    check_backbone(name := blueprint.model.backbone)
     module = importlib.import_module(f"{__name__}.{name}")
     kinds = (value for value in vars(module).values() if isinstance(value, type))
     own = next(k for k in kinds if issubclass(k, Model) and k.__module__ == module.__name__)
