@@ -3,10 +3,10 @@
 The users' histories come from the pages of the market's own incumbent.
 """
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
+import safetensors.torch
 
 from benchmarks.world import CONFIG, STEP, World, true_kpis, true_rates
 from clickloop.config import Config
@@ -17,6 +17,8 @@ from simulator.contenders import Version
 from simulator.market import Traffic
 from trainer.derived import Counters
 from trainer.lineup import Lineup
+from trainer.manifest import weights_file
+from trainer.models import build
 
 _PAGES_A_BATCH = 50
 
@@ -35,10 +37,13 @@ class Served:
         world, lineup, versions = World.make(seed, learned[-1] + requests), Lineup(config), {}
         pages, counters = [auction.page for auction in world.auctions], Counters(config.join.window)
         for start in range(0, learned[-1], _PAGES_A_BATCH):
-            lineup.learn(pages[start : (end := start + _PAGES_A_BATCH)], start)
-            for name, learner in lineup.learners.items() if end in learned else ():
-                full = f"{name}/{learned.index(end) + 1}"
-                versions[full] = Version(full, ModelScorer(copy.deepcopy(learner.model)))
+            scores = lineup.learn(pages[start : (end := start + _PAGES_A_BATCH)], start)
+            lineup.level.add(scores.batch, scores.logits())
+            files = lineup.snapshot() if end in learned else {}
+            for name, blueprint in lineup.blueprints.items() if files else ():
+                model, full = build(blueprint), f"{name}/{learned.index(end) + 1}"
+                model.load(safetensors.torch.load(files[weights_file(name)]()))
+                versions[full] = Version(full, ModelScorer(model))
         counters.derive(pages[: learned[-1]])
         rebuild = Rebuilder(lineup.blueprints["dstn"].fields, counters)
         served = cls(

@@ -48,7 +48,8 @@ class Kafka:
     def _client(self, kind: Any, settings: dict[str, Any]) -> Any:
         shared = {"bootstrap.servers": self.brokers, "logger": _log, "log_level": 2}
         try:
-            return kind(shared | settings | self._config.kafka.client)
+            settings = shared | settings | self._config.kafka.client
+            return kind({key: value for key, value in settings.items() if value is not None})
         except KafkaException as error:
             raise ClickloopError(f"kafka.client: {error.args[0].str()}") from None
 

@@ -95,7 +95,7 @@ class Replay:
             )
             evidence.baseline |= before.kpis(requests)
             evidence.candidate |= after.kpis(requests)
-            stranded = run.stranded(number) / (sums[:, :, 0, grid.REVENUE].sum() or 1)
+            stranded = run.stranded(number) / float(sums[:, :, 0, grid.REVENUE].sum() or 1)
             evidence.unsupported = estimates.unsupported(before, after) + stranded
             evidence.delta |= estimates.changes(before, after, covariance, stranded)
             return evidence

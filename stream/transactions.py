@@ -34,6 +34,7 @@ class Writer:
                 "queue.buffering.max.kbytes": 2**31 - 1,
                 "delivery.report.only.error": True,
                 "retry.backoff.ms": 10,
+                "logger": None,  # called while a fatal error is being raised, it would crash
                 "metadata.recovery.strategy": "none",  # it drops brokers: see `_add_offsets`
             }
         )

@@ -95,6 +95,7 @@ class Learner:
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         self.model.load(tensors)
+        self.model.level.zero_()
         self._sums.copy_(tensors["dense_sums"])
         self._peak.copy_(tensors["gradient_peak"])
         self._counts.copy_(tensors["counts"])

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from clickloop.config import Config
 from clickloop.errors import require
 from clickloop.records import Page, encode
-from trainer.batch import Batch, Collator, Ints
+from trainer.batch import Batch, Collator
 from trainer.blueprint import Blueprint
 from trainer.derived import Counters
 from trainer.key_fields import Census, choose_key_fields, wants_key_fields
 from trainer.learner import Learner
+from trainer.level import Level
 from trainer.manifest import COUNTERS, SAMPLE, Manifest, weights_file
 from trainer.models import check_backbone
 from trainer.sample import Sampler
@@ -28,10 +29,10 @@ _log = logging.getLogger("clickloop")
 
 
 class Scores(NamedTuple):
-    """A step's logits and labels, and the logits of all its examples if they were asked for."""
+    """A step's logits and batch, and the logits of all its examples if they were asked for."""
 
     logits: Logits
-    labels: Ints
+    batch: Batch
     of_all: NDArray[np.float32] | None
 
 
@@ -47,6 +48,7 @@ class Lineup:
         self._shared = Blueprint.of(config, config.train.models[0])  # all read the same batches
         self._collate = Collator(self._shared)
         self._counters = Counters(config.join.window) if self._shared.derived else None
+        self.level = Level()
         self._sampler, self._census = Sampler(), Census()
         self._line_up()
 
@@ -74,7 +76,7 @@ class Lineup:
             kept = (batch.labels == 1) | (draws < self._config.negatives)
             kept[(draws + batch.labels).argmin()] = True  # one at least, to stand for the rest
             batch = batch.select(kept, len(self._shared.target_fields))
-        return Scores(self._step(batch), batch.labels, of_all)
+        return Scores(self._step(batch), batch, of_all)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> NDArray[np.float32]:
@@ -92,8 +94,10 @@ class Lineup:
             return lambda: save(value)
 
         files = {SAMPLE: later(encode, self._sampler.sample())}
-        for name, learner in self.learners.items():
-            files[weights_file(name)] = later(safetensors.torch.save, learner.tensors())
+        shifts, self.level = self.level.shifts(self.score), Level()
+        for (name, learner), shift in zip(self.learners.items(), shifts, strict=True):
+            tensors = learner.tensors() | {"dense/level": torch.tensor(shift, dtype=torch.float32)}
+            files[weights_file(name)] = later(safetensors.torch.save, tensors)
         if self._counters:
             files[COUNTERS] = later(safetensors.numpy.save, self._counters.arrays())
         return files

@@ -21,6 +21,7 @@ class Model(nn.Module):
     deep: ClassVar[bool] = True  # whether it has layers that HCNet can feed
     base: Tensor
     offset: Tensor
+    level: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -36,6 +37,7 @@ class Model(nn.Module):
         # The learner sets these two: the first examples' logit, and what keeps clicks calibrated.
         self.register_buffer("base", torch.zeros(()))
         self.register_buffer("offset", torch.zeros(()))
+        self.register_buffer("level", torch.zeros(()))  # only in a version: see `trainer.level`
 
     @property
     def embeds(self) -> bool:
@@ -51,7 +53,7 @@ class Model(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Each example's logit, as if its ad stood in the top slot."""
-        return self.logits(batch) + (self.base + self.offset)
+        return self.logits(batch) + (self.base + self.offset + self.level)
 
     def click_logits(self, batch: Batch) -> Tensor:
         """The logit of a click in the slot where each ad was shown."""

@@ -205,7 +205,8 @@ class Training:
             "training diverged, and nothing since the last version was kept: "
             "lower the rates in [train]",
         )
-        self._curve.add(logits, scores.labels, size)
+        self._curve.add(logits, scores.batch.labels, size)
+        self.lineup.level.add(scores.batch, logits)
         metrics.learned(size, pages[-1].time)
         if self.on_scores:
             self.on_scores(pages, logits if scores.of_all is None else scores.of_all)

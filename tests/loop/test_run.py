@@ -36,7 +36,7 @@ def test_files_go_through_every_service_once(site, market_logs):
     judged = [verdict["evidence"]["delta"] for verdict in verdicts if verdict["evidence"]["delta"]]
     assert judged and all({"rpm", "cy", "iy", "mliy", "cpc"} <= set(deltas) for deltas in judged)
     promoted = [verdict["model"] for verdict in verdicts if verdict["verdict"] == "promote"]
-    assert site.json("models")["champion"] == promoted[-1]
+    assert site.json("models")["champion"] == (promoted or [None])[-1]
 
     first = registry.manifest(1)
     unseen = UnseenAuctions(site.kafka, [first.position])
