@@ -18,6 +18,11 @@ from trainer.steps import EagerSteps, GraphSteps, Logits
 
 _CUDA, _CPU = torch.device("cuda"), torch.device("cpu")
 _TOLERANCE = 0.01  # in the mean logit, since rounding differences grow with each step
+_VARIANTS: dict[str, dict[str, Any]] = {
+    **{name: {} for name in ("lr", "deepfm", "dcn", "masknet", "dstn_pooling", "dstn_self")},
+    "third_order": {"preset": "memonet", "orders": (2, 3)},
+    "amr_las": {"preset": "memonet", "restoring": "amr", "shrinking": "las"},
+}
 
 Steps = Callable[[Batch], Logits]
 
@@ -27,6 +32,8 @@ def run(arguments: Namespace) -> dict[str, Any]:
         raise ClickloopError("PyTorch finds no GPU")
     torch.set_num_threads(1)
     result: dict[str, Any] = {"gpu": torch.cuda.get_device_name(), "ratios": {}}
+    small = Shape(3, 3, history=2)
+    result["logit_gaps_to_cpu"] = {n: _check(n, small, small.pages(8000)) for n in _VARIANTS}
     for model, shape in PAPER_SHAPES.items():
         if arguments.only and arguments.only not in model:
             continue
@@ -51,7 +58,7 @@ def run(arguments: Namespace) -> dict[str, Any]:
 
 
 def _learner(model: str, shape: Shape, device: torch.device) -> Learner:
-    return Learner(shape.blueprint(model), TrainConfig(), device)
+    return Learner(shape.blueprint(model, **_VARIANTS.get(model, {})), TrainConfig(), device)
 
 
 def _runs(shape: Shape, pages: list[RandomPage], size: int) -> list[list[RandomPage]]:

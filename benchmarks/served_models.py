@@ -11,7 +11,7 @@ import safetensors.torch
 from benchmarks.world import CONFIG, STEP, World, true_kpis, true_rates
 from clickloop.config import Config
 from serving.auction import LOST, Placement, in_page_order, run_auction
-from serving.ranking import ModelScorer
+from serving.scorer import ModelScorer
 from simulator.auction_log import AuctionLog, Rebuilder
 from simulator.contenders import Version
 from simulator.market import Traffic

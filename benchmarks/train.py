@@ -12,10 +12,12 @@ import torch
 from benchmarks import train_command
 from benchmarks.shapes import PAPER_SHAPES, Shape
 from benchmarks.train_peers import Contestant, fuxictr_din, plain_memonet
+from benchmarks.world import CONFIG, World
 from clickloop.config import TrainConfig
 from trainer.batch import Collator
 from trainer.blueprint import Blueprint
 from trainer.learner import Learner
+from trainer.lineup import Lineup
 
 _PEERS = {"dstn": ("dstn_vs_fuxictr", fuxictr_din), "memonet": ("memonet_vs_plain", plain_memonet)}
 _OTHER_SHAPES = {
@@ -44,9 +46,24 @@ def run(arguments: Namespace) -> dict[str, Any]:
                 print(name, rates, file=sys.stderr)
                 if shape is PAPER_SHAPES[model]:
                     result["ratios"][ratio + "_256" * (size == 256)] = rates["train_ratio"]
+    if (arguments.only or "") in "publish":
+        result["seconds_that_publishing_pauses_with_full_tables"] = _pause()
     if (arguments.only or "") in "command":
         result |= train_command.run(arguments.quick)
     return result
+
+
+def _pause() -> float:
+    lineup, pages = Lineup(CONFIG), [auction.page for auction in World.make(0, 3000).auctions]
+    for start in range(0, len(pages), 64):
+        scores = lineup.learn(pages[start : start + 64], start)
+        lineup.level.add(scores.batch, scores.logits())
+    for learner in lineup.learners.values():
+        for table in learner.model.tables().values():
+            table.data[:, : table.dim + 1] = 0.01
+    started = time.monotonic()
+    lineup.snapshot()
+    return round(time.monotonic() - started, 2)
 
 
 def _ours(blueprint: Blueprint) -> Contestant:

@@ -1,18 +1,20 @@
 """What can rank the candidates in a replay: a version's model, or scores that are in the log."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import safetensors.numpy
 
 from serving.auction import Floats, Ints
-from serving.ranking import ModelScorer, probabilities
+from serving.ranking import probabilities
 from simulator.auction_log import AuctionLog
 from trainer.derived import Counters
 from trainer.manifest import COUNTERS, Manifest
-from trainer.models import load
 from trainer.registry import Registry
+
+if TYPE_CHECKING:
+    from serving.scorer import ModelScorer
 
 
 class Contender(Protocol):
@@ -69,10 +71,14 @@ class Average(Shadow):
 @dataclass
 class Version:
     name: str
-    scorer: ModelScorer
+    scorer: "ModelScorer"
 
     @classmethod
     def load(cls, registry: Registry, manifest: Manifest, name: str) -> "Version":
+        # Only now, since PyTorch takes seconds to load and logged scores need none of it.
+        from serving.scorer import ModelScorer
+        from trainer.models import load
+
         return cls(name, ModelScorer(load(registry, manifest, name.partition("/")[0])))
 
     def reads_ads_above(self, log: AuctionLog) -> bool:

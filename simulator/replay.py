@@ -6,6 +6,7 @@ unless a setting changes them.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -107,9 +108,11 @@ class Replay:
             result = Result(evidence)
             for group, name in enumerate(slices.names):
                 requests = slices.requests(group, run.requests)
-                result.slices[name] = compare(
-                    Evidence(requests), slice(group, group + 1), number, requests
-                )
+                own = compare(Evidence(requests), slice(group, group + 1), number, requests)
+                level = slices.level(group, float(sums[group, :, 0, grid.CLICKS].sum()))
+                for kpis, kpi in product((own.baseline, own.candidate), ("rpm", "cy")):
+                    kpis[kpi] *= level
+                result.slices[name] = own
             yield result
 
     def pages(self, setting: Setting) -> Iterator[Pages]:

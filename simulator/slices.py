@@ -8,6 +8,7 @@ from simulator.auction_log import NONE, AuctionLog, key_of
 from simulator.logbook import Logbook
 
 _MOST = 50  # the largest; the rest are pooled
+_PRIOR_CLICKS = 30
 _CAMPAIGN = "campaign"
 
 
@@ -25,6 +26,7 @@ class Slices:
         self._order = np.argsort(keys)
         self._keys = np.array(keys, np.int64)[self._order]
         self._requests = np.zeros(len(keys) + 1, np.int64)
+        self._clicks = np.zeros(len(keys) + 1)
 
     def groups(self, log: AuctionLog) -> Ints:
         """Each candidate's place in `names`."""
@@ -33,6 +35,8 @@ class Slices:
         return self._places(log.values)[log.requests.bids.requests()]
 
     def count(self, log: AuctionLog, usable: NDArray[np.bool_]) -> None:
+        clicks = log.labels * usable[log.requests.bids.requests()]
+        self._clicks += np.bincount(self.groups(log), clicks, len(self._clicks))
         self._requests += np.bincount(
             self._places(log.values)[usable], minlength=len(self._requests)
         )
@@ -40,6 +44,10 @@ class Slices:
     def requests(self, group: int, total: int) -> int:
         """A campaign's KPIs are taken over all requests."""
         return total if self._of_ads else int(self._requests[group])
+
+    def level(self, group: int, predicted: float) -> float:
+        """The judge knows no slice, so each is scaled to the clicks that the log has for it."""
+        return float((self._clicks[group] + _PRIOR_CLICKS) / (predicted + _PRIOR_CLICKS))
 
     def _places(self, keys: Ints) -> Ints:
         if not len(self._keys):

@@ -101,7 +101,7 @@ def usual_ranges(logbook: Logbook) -> Ranges:
 def explore(
     goal: Goal, ranges: Ranges, replay: Callable[[list[Setting]], list[Answer]]
 ) -> tuple[Answer | None, list[Answer]]:
-    """The best that keeps the limits and can be trusted, and all that were replayed."""
+    """The best that keeps the limits and can be trusted, and all that were replayed, in order."""
     random, tried = np.random.default_rng(0), dict[str, tuple[Floats, Answer]]()
     strata = np.array([random.permutation(_FIRST) for _ in ranges]).T
     points, count = strata / (_FIRST - 1), _FIRST
@@ -119,8 +119,11 @@ def explore(
         )
         merits = np.where([a.verdict == "withheld" for _, a in known], -100, goal.merit(changes))
         points, count = _climb(goal, places, changes, merits, random), _LATER
-    best = known[int(merits.argmax())][1] if merits.max() > 0 else None
-    return best, [answer for _, answer in tried.values()]
+    for (_, answer), merit in zip(known, merits, strict=True):
+        if merit < -10 and answer.verdict != "withheld":
+            answer.verdict, answer.reason = "reject", "it may break a limit"
+    ranked = [known[k][1] for k in np.argsort(-merits, kind="stable")]
+    return ranked[0] if merits.max() > 0 else None, ranked
 
 
 def _climb(

@@ -18,7 +18,6 @@ from clickloop.history import KEY_BYTES
 from clickloop.records import Page
 from trainer.batch import Ints
 from trainer.blueprint import DERIVED
-from trainer.kernels import MIX
 
 _HOUR, _MINUTE = UNITS["h"], UNITS["m"]
 _HALF_LIVES = (_HOUR, UNITS["d"])
@@ -33,6 +32,7 @@ _UNKNOWN = -999
 _KEY_MASK = 2 ** (8 * KEY_BYTES) - 1
 _AD_TAG = field_tag("ad.ad_id:category")
 _TAGS = np.array([field_tag(field) << VALUE_BITS for field in DERIVED], np.uint64).view(np.int64)
+_MIX = 0x2545F4914F6CDD1D  # stored versions depend on it
 _VALUE_MASK = 2**VALUE_BITS - 1
 
 _compile = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -73,7 +73,7 @@ class Counters:
         recent = [ads.recent for page in pages for ads in (page.past.unclicked, page.past.clicked)]
         entries = np.frombuffer(b"".join(recent), "<u4").reshape(-1, 2)
         _of_users(times, sizes, keys, entries, np.append(0, _lengths(recent).cumsum() // 8), out)
-        ids: Ints = _TAGS | ((out + (_TAGS >> 20)) * MIX >> 20 & _VALUE_MASK)
+        ids: Ints = _TAGS | ((out + (_TAGS >> 20)) * _MIX >> 20 & _VALUE_MASK)
         return ids
 
     def _push(self, entries: Ints) -> None:

@@ -64,7 +64,11 @@ class Model(nn.Module):
         """Each slot adds a step to the one above, so that a rare slot is like its neighbours."""
         every = torch.arange(1, _SLOTS, device=slots.device)
         steps: Tensor = self.positions(Bags(every, every, _SLOTS), 1).view(-1)
-        return (steps / torch.arange(_SLOTS, device=slots.device).clamp(min=1)).cumsum(0)[slots]
+        return (
+            (steps / torch.arange(_SLOTS, device=slots.device).clamp(min=1))
+            .cumsum(0)
+            .index_select(0, slots)
+        )
 
     def embed(self, batch: Batch, table: Table | None = None) -> Tensor:
         """Each example's context and ad: [N, F * dim]."""

@@ -6,8 +6,6 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import torch
-
 from clickloop.config import Config
 from clickloop.errors import require
 from clickloop.kafka import Kafka
@@ -27,7 +25,6 @@ def open_auctions(
     config: Config, arguments: Namespace, names: Sequence[str], by: str = ""
 ) -> tuple[list[Contender | None], Iterator[AuctionLog]]:
     """None stands for the logged scores. Requests that a model has learned are left out."""
-    torch.set_num_threads(config.train.threads)
     span, registry = time_span(arguments.since, arguments.until, "--since"), Registry(config)
     models: dict[str, Contender | None] = {}
     manifests, fields = [], None
@@ -36,6 +33,9 @@ def open_auctions(
             models[given] = Shadow() if given == "shadow" else None
             continue
         name, manifest = registry.find(given)
+        import torch
+
+        torch.set_num_threads(config.train.threads)
         models[name] = Version.load(registry, manifest, name)
         manifests.append(manifest)
         fields = fields | manifest.fields if fields else manifest.fields

@@ -126,6 +126,5 @@ def write_tuning(
             }
             title = f"{title}: {goal.kpi.upper()} against {kpi.upper()}"
             charts.append(Chart(title, kpi.upper(), series, 0, "change", "change", False, limit))
-    ranked = sorted(tried, key=lambda own: -own.evidence.delta[goal.kpi].value)
     notes = [f"Goal: {goal}.", f"{best.name if best else 'No winner'}. {outcome}."]
-    _write(path, "tuning", ranked, charts, notes, by="", slices=[])
+    _write(path, "tuning", tried, charts, notes, by="", slices=[])

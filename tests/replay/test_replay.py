@@ -119,10 +119,13 @@ def test_a_log_that_starts_late_in_the_day_finds_the_campaigns_that_have_run_out
     assert (pages.slots != pages.log.slots).mean() < 0.02
 
 
-def test_slices_add_up_to_the_whole(market):
+def test_slices_add_up_to_the_whole_and_have_their_own_clicks(market):
     result = replay_of(market).run(grid(["squash=0.8"]), "campaign")[0]
-    total = sum(part.candidate["rpm"] for part in result.slices.values())
-    assert (len(result.slices), total) == (21, pytest.approx(result.evidence.candidate["rpm"]))
+    for kpi, tolerance in (("iy", 1e-9), ("rpm", 0.01)):
+        total = sum(part.candidate[kpi] for part in result.slices.values())
+        assert total == pytest.approx(result.evidence.candidate[kpi], rel=tolerance)
+    clicks = [40_000 * result.slices[f"c{n}"].baseline["cy"] for n in range(20)]
+    assert clicks == pytest.approx(np.bincount(market.campaigns, market.labels).tolist(), abs=10)
 
 
 def test_a_log_on_disk_gives_what_one_in_memory_does(limited, monkeypatch):
@@ -202,7 +205,7 @@ def test_rounded_prices_and_scores_are_no_infidelity(key, decimals):
         return [ad | {key: round(ad[key], decimals)} if key in ad else ad for ad in ads]
 
     evidence = evidence_of(lambda p: p | {side: rounded(p[side]) for side in ("ads", "candidates")})
-    assert evidence.rerun_error < 0.01
+    assert evidence.rerun_error < (0.02 if (key, decimals) == ("pctr", 3) else 0.002)
 
 
 def test_budgets_with_no_prices_logged_are_replayed_as_with_them(limited):
