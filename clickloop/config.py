@@ -89,10 +89,10 @@ class TrainConfig:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: int = 1
     batch: int = 256
-    dense_rate: float = 0.003
-    embedding_rate: float = 0.25
-    codebook_rate: float = 0.04
-    memory: int = 2000
+    dense_rate: float = 0.005
+    embedding_rate: float = 0.07
+    codebook_rate: float = 0.03
+    memory: int = 5000
     negatives: float = 1.0
     click_rate_change: float = 4.0
     seed: int = 0

@@ -56,7 +56,7 @@ class Logbook:
     def cut_off_at(self, limit: str) -> bool:
         """Whether candidates come right down to the "floor" or "reserve", and none below it."""
         under, near = self._margins[limit]
-        return not under and near >= _NEAR
+        return bool(not under and near >= _NEAR)
 
     def showings(self, log: AuctionLog) -> Ints:
         """How often each candidate's ad was shown, on other pages."""

@@ -31,7 +31,7 @@ class Model(nn.Module):
         self.context_fields = len(blueprint.fields.context)
         self.fields = len(blueprint.all_fields)
         self.embeddings = Table(config.rows, config.embedding if self.embeds else 1)
-        self.positions = Table(_SLOTS, 1)
+        self.positions = Table(_SLOTS, 1, pace=3)
         self.hcnets = nn.ModuleDict({str(k): HCNet(blueprint, k) for k in config.orders})
         self.width = (1 + len(config.orders)) * self.fields * config.embedding  # of `with_crosses`
         # The learner sets these two: the first examples' logit, and what keeps clicks calibrated.

@@ -12,8 +12,8 @@ from trainer.table import Table
 class DeepFM(Model):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.linear = Table(blueprint.model.rows, 1, pace=0.25)
-        self.embeddings.pace = 0.1  # products of every pair add up quickly
+        self.linear = Table(blueprint.model.rows, 1)
+        self.embeddings.pace = 0.35  # products of every pair add up quickly
         self.origins = Origins(self.fields, blueprint.model.embedding, 0.01)
         self.mlp = mlp(self.width, blueprint.model.layers)
 

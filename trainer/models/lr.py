@@ -14,7 +14,6 @@ class LR(Model):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.embeddings.pace = 0.4
         self.bias = nn.Parameter(torch.zeros(()))
 
     def logits(self, batch: Batch) -> Tensor:

@@ -11,7 +11,7 @@ from trainer.table import Table
 class WideDeep(DNN):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.linear = Table(blueprint.model.rows, 1, pace=0.25)
+        self.linear = Table(blueprint.model.rows, 1)
 
     def logits(self, batch: Batch) -> Tensor:
         return super().logits(batch) + self.embed(batch, self.linear).sum(1)
