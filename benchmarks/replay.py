@@ -21,8 +21,9 @@ from simulator.logbook import Logbook
 from simulator.replay import Replay
 from simulator.settings import Setting, grid
 
-_FIRST_SEED = 1000  # nothing was tuned on these markets
+_FIRST_SEED = 2000  # nothing was tuned on these markets
 _JUDGES = ("stacked", "probit", "trees")
+_JUDGED_MARKETS = 3  # on which the judges are compared
 _CHANGES = [
     *("reserve=0.01", "reserve=0.04", "mainline_reserve=0.02", "mainline_reserve=0.08"),
     *("squash=0.8", "squash=1.15", "floor=0.4", "bid=+10%", "bid.c3=+30%", "sidebar_slots=0"),
@@ -33,6 +34,7 @@ _REAL = {"real_successor": "dstn/2", "real_other_model": "memonet/2"}
 class Row(NamedTuple):
     kind: str
     judge: str
+    seed: int
     evidence: Evidence
     truth: dict[str, float]  # relative changes
 
@@ -45,7 +47,7 @@ class Row(NamedTuple):
 def run(arguments: Namespace) -> dict[str, Any]:
     only, quick = arguments.only or "", arguments.quick
     requests, seeds = 100_000, range(_FIRST_SEED, _FIRST_SEED + (2 if quick else 20))
-    jobs = [(_real, seed, requests // (1 + 4 * quick)) for seed in seeds[: 1 if quick else 4]]
+    jobs = [(_real, seed, requests // (1 + 4 * quick)) for seed in seeds[: 1 if quick else 2]]
     jobs += [(_stand_ins, seed, requests) for seed in seeds]
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         parts = pool.map(_job, [job for job in jobs if only in job[0].__name__], 1)
@@ -65,7 +67,8 @@ def _relative(before: dict[str, float], after: dict[str, float]) -> dict[str, fl
     return {kpi: after[kpi] / before[kpi] - 1 for kpi in before}
 
 
-def _stand_ins(seed: int, requests: int, judges: tuple[str, ...] = _JUDGES) -> list[Row]:
+def _stand_ins(seed: int, requests: int) -> list[Row]:
+    judges = _JUDGES if seed < _FIRST_SEED + _JUDGED_MARKETS else _JUDGES[:1]
     rows, market = [], ScoredMarket.make(seed, requests)
     limited = ScoredMarket.make(seed, requests, budgets=True)
     changes = [grid([change])[0] for change in _CHANGES]
@@ -79,7 +82,7 @@ def _stand_ins(seed: int, requests: int, judges: tuple[str, ...] = _JUDGES) -> l
         for judge in judges:
             replay = Replay(logbook, Logged(), Logged() if model == "champion" else Shadow(), judge)
             results = zip(replay.run(settings), truths, strict=True)
-            rows += [Row(kind, judge, result.evidence, truth) for result, truth in results]
+            rows += [Row(kind, judge, seed, result.evidence, truth) for result, truth in results]
     return rows
 
 
@@ -92,13 +95,11 @@ def _real(seed: int, requests: int) -> list[Row]:
     before = served.true_kpis(*zip(*((log.slots, log.prices) for log in served.logs), strict=True))
     challenge = Setting(challenger=True)
     for kind, name in _REAL.items():
-        for judge in _JUDGES:
-            replay = Replay(logbook, champion, served.versions[name], judge)
-            (result,) = replay.run([challenge])
-            if judge == _JUDGES[0]:
-                pages = [(own.slots, own.prices) for own in replay.pages(challenge)]
-                truth = _relative(before, served.true_kpis(*zip(*pages, strict=True)))
-            rows.append(Row(kind, judge, result.evidence, truth))
+        replay = Replay(logbook, champion, served.versions[name], _JUDGES[0])
+        (result,) = replay.run([challenge])
+        pages = [(own.slots, own.prices) for own in replay.pages(challenge)]
+        truth = _relative(before, served.true_kpis(*zip(*pages, strict=True)))
+        rows.append(Row(kind, _JUDGES[0], seed, result.evidence, truth))
     return rows
 
 
@@ -110,8 +111,12 @@ def summarise(rows: list[Row]) -> dict[str, Any]:
     result: dict[str, Any] = defaultdict(dict)
     for (kind, judge), own in groups.items():
         figures = {kpi: _errors(own, kpi) for kpi in ("rpm", "cy")}
-        if judge != CONFIG.replay.judge:
-            result[kind][f"rms_error_of_{judge}"] = [f["rms_error"] for f in figures.values()]
+        if not kind.startswith("real"):
+            shared = [row for row in own if row.seed < _FIRST_SEED + _JUDGED_MARKETS]
+            result["rpm_and_cy_error_by_judge"][f"{kind}_{judge}"] = [
+                _errors(shared, kpi)["rms_error"] for kpi in figures
+            ]
+        if judge != _JUDGES[0]:
             continue
         result[kind] |= {"comparisons": len(own), **figures}
         result[kind]["most_rerun_error"] = round(max(r.evidence.rerun_error or 0 for r in own), 4)

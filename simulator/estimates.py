@@ -18,6 +18,7 @@ T_95 = 1.98  # Student's t for that many
 # predicted clicks, of the clicks that move to or from ads that lost in the log, and of the revenue
 # that moves to ads or slots that were hardly ever shown.
 _BIAS, _UNSEEN_BIAS, _GUESSED_BIAS = 0.06, 0.08, 0.25
+_FEW_ADS_BIAS = 0.02  # of that share's root: a small move rests on few ads, whose errors add up
 _SUMS = {"rpm": REVENUE, "cy": CLICKS, "iy": ADS, "mliy": MAINLINE}
 
 
@@ -54,6 +55,7 @@ def changes(before: Side, after: Side, covariance: Floats, stranded: float) -> d
     `stranded` is budget that the log gives no chance to spend, as a share of revenue.
     """
     unseen = abs(after.share(UNSEEN, CLICKS) - before.share(UNSEEN, CLICKS))
+    moved = math.hypot(_UNSEEN_BIAS * unseen, _FEW_ADS_BIAS * math.sqrt(unseen))
     guessed = _GUESSED_BIAS * unsupported(before, after)
     deltas = {}
     for name in (*_SUMS, "cpc"):
@@ -66,7 +68,7 @@ def changes(before: Side, after: Side, covariance: Floats, stranded: float) -> d
         users, weights = influence[:CLUSTERS], influence[CLUSTERS:]
         margin = T_95 * math.sqrt(abs(users @ users + weights @ covariance @ weights))
         if name not in ("iy", "mliy"):
-            margin = math.hypot(margin, _BIAS * change, _UNSEEN_BIAS * unseen, guessed)
+            margin = math.hypot(margin, _BIAS * change, moved, guessed)
         margin += stranded
         deltas[name] = Delta(change, max(-1, change - margin), change + margin)
     return deltas

@@ -18,6 +18,7 @@ SLOT_SHOWINGS = 30  # that a slot needs in the log to have an effect of its own
 _MOST_KINDS = 10  # of slot
 _LOGIT_RANGE = 14.0
 _PRODUCTS, _SLOPES = 0.03, 0.05  # the prior's spread, for products and for each slot's own slope
+_GAPS = 0.3  # and for the gaps, in logits
 _LEAST_SPREADS = (0.3, 0.3, 0.3, 0.1, 0.1, 0.1)  # of the first features
 
 Rates = Callable[[Floats], Floats]
@@ -85,6 +86,8 @@ class Judge:
         """Newton's method, under a normal prior that expects little of the products."""
         width, count = features.shape[1], self._count
         spreads = np.repeat([1.0, 0.3, _PRODUCTS, 3.0, _SLOPES], [2, 4, width - 6, count, count])
+        # A gap is believed by between none and all of it, even if only a few showings have one.
+        spreads[1:3] = _GAPS * self._scale[1:3]
         prior = np.zeros(len(spreads))
         prior[width : width + count] = np.log(
             (labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5)
