@@ -49,13 +49,16 @@ def unsupported(before: Side, after: Side) -> float:
     return max(0.0, after.share(UNSUPPORTED, HOPED) - before.share(UNSUPPORTED, HOPED))
 
 
-def changes(before: Side, after: Side, covariance: Floats, stranded: float) -> dict[str, Delta]:
+def changes(
+    before: Side, after: Side, covariance: Floats, stranded: float, doubt: float
+) -> dict[str, Delta]:
     """Relative to `before`. A rise from nothing counts as +100%.
 
-    `stranded` is budget that the log gives no chance to spend, as a share of revenue.
+    `stranded` is budget that the log gives no chance to spend, as a share of revenue. `doubt`
+    scales the allowance for ads that lost in the log.
     """
     unseen = abs(after.share(UNSEEN, CLICKS) - before.share(UNSEEN, CLICKS))
-    moved = math.hypot(_UNSEEN_BIAS * unseen, _FEW_ADS_BIAS * math.sqrt(unseen))
+    moved = doubt * math.hypot(_UNSEEN_BIAS * unseen, _FEW_ADS_BIAS * math.sqrt(unseen))
     guessed = _GUESSED_BIAS * unsupported(before, after)
     deltas = {}
     for name in (*_SUMS, "cpc"):

@@ -27,6 +27,7 @@ from simulator.showings import Showings, facts_of, judge_depth
 from simulator.slices import Slices
 
 _SLOPE_REQUESTS = 5000  # enough to tell how the KPIs depend on the judge's weights
+_VERSION_DOUBT = 2.0  # a network errs in more ways than the judge can learn from its scores
 _AT_ONCE = 256  # settings
 
 
@@ -89,6 +90,7 @@ class Replay:
             self._auctions(run, sheet)
         sums, slopes = run.totals
         total = logbook.requests + logbook.unreadable
+        doubt = _VERSION_DOUBT if isinstance(self._sides[1], Version) else 1.0
 
         def compare(evidence: Evidence, groups: slice, number: int, requests: int) -> Evidence:
             before, after = (
@@ -98,7 +100,7 @@ class Replay:
             evidence.candidate |= after.kpis(requests)
             stranded = run.stranded(number) / float(sums[:, :, 0, grid.REVENUE].sum() or 1)
             evidence.unsupported = estimates.unsupported(before, after) + stranded
-            evidence.delta |= estimates.changes(before, after, covariance, stranded)
+            evidence.delta |= estimates.changes(before, after, covariance, stranded, doubt)
             return evidence
 
         for number, setting in enumerate(settings, 1):
