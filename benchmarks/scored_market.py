@@ -12,7 +12,8 @@ import numpy as np
 
 from benchmarks.peers import plain_auction
 from benchmarks.world import CONFIG, STEP, true_kpis, true_rates
-from clickloop.config import UNITS, AuctionConfig
+from clickloop.config import AuctionConfig
+from clickloop.duration import UNITS
 from serving.auction import LOST, Bids, Floats, Ints, Placement, in_page_order, run_auction
 from serving.ranking import Requests, probabilities
 from simulator.auction_log import AuctionLog, key_of

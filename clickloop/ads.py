@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Raw
 
-from clickloop.config import Encoding
 from clickloop.errors import BadRecord
 from clickloop.events import Ad, Decoder
 from clickloop.features import Hasher
+from clickloop.kafka_config import Encoding
 
 _CACHED_BYTES = 128 * 2**20
 

@@ -3,36 +3,17 @@
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NewType
+from typing import Any, Literal
 
+from clickloop.duration import UNITS, Duration
 from clickloop.errors import require
+from clickloop.kafka_config import AdapterConfig, KafkaConfig
 from clickloop.model_config import PRESETS, ModelConfig
-
-Duration = NewType("Duration", int)
-"""Milliseconds. Users write "500ms", "5s", "10m", "2h" or "3d"."""
-
-UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+from clickloop.source_config import SourceConfig
 
 FeatureKind = Literal["category", "number", "set", "text"]
-Encoding = Literal["msgpack", "json"]
 
 _TAKEN_NAMES = ("shadow", "request_id", "ad_id", "clicked")  # by `--model` and `--predictions`
-
-
-@dataclass(frozen=True)
-class KafkaConfig:
-    brokers: str | None = None
-    impressions: str = "impressions"
-    clicks: str = "clicks"
-    prefix: str = "clickloop"
-    format: Encoding = "msgpack"
-    partitions: int = 4
-    retention: Duration = Duration(7 * UNITS["d"])
-    client: dict[str, str | int | float | bool] = field(default_factory=dict, repr=False)
-
-    def __post_init__(self) -> None:
-        require(self.partitions >= 1, "kafka.partitions must be at least 1")
-        require(self.impressions != self.clicks, "kafka.impressions and kafka.clicks must differ")
 
 
 @dataclass(frozen=True)
@@ -139,61 +120,35 @@ class ReplayConfig:
 
 
 @dataclass(frozen=True)
+class ServeConfig:
+    host: str = "127.0.0.1"
+    port: int = 8600
+    workers: int = 1
+    token: str | None = field(default=None, repr=False)
+    open: bool = False
+    patience: Duration = Duration(100)
+    canary: float = 0.0
+    reserve_factors: tuple[float, ...] = (1.0,)
+
+    def __post_init__(self) -> None:
+        require(1 <= self.port <= 65_535, "serve.port must be from 1 to 65535")
+        require(1 <= self.workers <= 256, "serve.workers must be from 1 to 256")
+        require(self.token != "", "serve.token is empty: give one, or leave the setting out")
+        require(0 <= self.canary <= 0.5, "serve.canary is a share of users, from 0 to 0.5")
+        factors = self.reserve_factors
+        require(
+            1 <= len(factors) <= 32 and all(0 <= factor <= 1000 for factor in factors),
+            "serve.reserve_factors must list 1 to 32 numbers, each from 0 to 1000",
+        )
+
+
+@dataclass(frozen=True)
 class MetricsConfig:
     host: str = "127.0.0.1"
     port: int = 0
 
     def __post_init__(self) -> None:
         require(0 <= self.port <= 65_535, "metrics.port must be from 0 to 65535")
-
-
-@dataclass(frozen=True)
-class ClickSourceConfig:
-    """Where click files differ from impression files."""
-
-    request_id: str | None = None
-    user_id: str | None = None
-    time: str | None = None
-    ad_id: str | None = None
-    columns: tuple[str, ...] | None = None
-
-
-@dataclass(frozen=True)
-class SourceConfig:
-    """The users' column, or dotted path, for each key of the events. "" means there is none."""
-
-    request_id: str = "request_id"
-    user_id: str = "user_id"
-    time: str = "time"
-    ads: str = "ads"
-    candidates: str = "candidates"
-    ad_id: str = "ad_id"
-    clicked: str = "clicked"
-    slot: str = "slot"
-    bid: str = "bid"
-    price: str = "price"
-    floor: str = "floor"
-    pctr: str = "pctr"
-    shadow_pctr: str = "shadow_pctr"
-    campaign: str = "campaign"
-    budget: str = "budget"
-    propensity: str = "propensity"
-    context: dict[str, str] = field(default_factory=dict)
-    ad: dict[str, str] = field(default_factory=dict)
-    clicks: ClickSourceConfig = field(default_factory=ClickSourceConfig)
-    time_format: str | None = None
-    delimiter: str | None = None
-    columns: tuple[str, ...] | None = None
-    encoding: str = "utf-8-sig"
-    null: tuple[str, ...] = ("", "null", "NULL", "\\N")
-    list_separator: str = ","
-
-    def __post_init__(self) -> None:
-        require(
-            self.delimiter is None or len(self.delimiter) == 1,
-            "source.delimiter must be one character",
-        )
-        require(self.list_separator != "", "source.list_separator must not be empty")
 
 
 @dataclass(frozen=True)
@@ -208,7 +163,9 @@ class Config:
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     train: TrainConfig = field(default_factory=TrainConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
+    serve: ServeConfig = field(default_factory=ServeConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
+    adapter: AdapterConfig = field(default_factory=AdapterConfig)
     source: SourceConfig = field(default_factory=SourceConfig)
 
     def __post_init__(self) -> None:

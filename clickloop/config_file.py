@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from clickloop.config import UNITS, Config, Duration
+from clickloop.config import Config
+from clickloop.duration import Duration, parse_duration
 from clickloop.errors import ClickloopError
 from clickloop.model_config import ModelConfig
 
@@ -107,10 +107,3 @@ def _value(kind: Any, value: Any) -> Any:
         elif getattr(kind, "__origin__", None) is tuple:
             value = [item.strip() for item in value.split(",") if item.strip()]
     return msgspec.convert(value, kind, strict=False)
-
-
-def parse_duration(text: object) -> Duration:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)|0", str(text).strip())
-    if not match:
-        raise ValueError(f'{text!r} is not a duration such as "500ms", "5s", "10m", "2h" or "3d"')
-    return Duration(round(float(match[1]) * UNITS[match[2]]) if match[1] else 0)

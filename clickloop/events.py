@@ -7,8 +7,8 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
-from clickloop.config import Encoding
 from clickloop.errors import BadRecord
+from clickloop.kafka_config import Encoding
 
 PAGES, CLICKS = 0, 1
 """The two kinds of event, in the order in which they apply at equal times."""

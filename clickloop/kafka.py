@@ -18,7 +18,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
-from clickloop.config import UNITS, Config
+from clickloop.config import Config
+from clickloop.duration import UNITS
 from clickloop.errors import ClickloopError
 
 LOCAL_PORT = 19092

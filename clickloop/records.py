@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from clickloop.config import Encoding
 from clickloop.errors import ClickloopError
 from clickloop.history import History
+from clickloop.kafka_config import Encoding
 
 encode = msgspec.msgpack.Encoder().encode
 

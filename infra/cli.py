@@ -57,12 +57,17 @@ def build_parser() -> argparse.ArgumentParser:
 
     drain = "exit once all that is in Kafka has been dealt with"
     sub = command("demo", "loop", "run the whole loop on a synthetic market", json=True)
-    sub.add_argument("--requests", type=_positive, default=100_000, help="default: %(default)s")
+    sub.add_argument("--requests", type=_positive, help="default: what two minutes allow")
     command("run", "loop", "run every service; with files, feed them, report and exit", "*", True)
     sub = command("broker", "loop", "run local Kafka alone")
     sub.add_argument("--port", type=_port, help="default: 19092")
-    sub = command("feed", "logs", "send files to Kafka in time order", "+", True)
+    sub = command("feed", "logs", "send files to Kafka in time order", "*", True)
     sub.add_argument("--require-clicks", action="store_true", help="refuse logs that have none")
+    sub.add_argument(
+        "--topics", action="store_true", help="with no FILE: reshape the topics of [adapter]"
+    )
+    sub.add_argument("--drain", action="store_true", help=f"with --topics: {drain}")
+    command("check", "check", "list the topics and permissions needed, and any fault", json=True)
     command("join", "logs", "print the examples that files make, with no broker", "+")
     sub = command("train", "train", "train from Kafka or, with no broker, from files", "*", True)
     sub.add_argument("--predictions", metavar="F.csv", help="write scores made before learning")
@@ -72,6 +77,10 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--drain", action="store_true", help=drain)
     sub = command("replay", "replay", "judge each new version on auctions that it has not learned")
     sub.add_argument("--drain", action="store_true", help=drain)
+    sub = command("serve", "serve", "score and rank over HTTP, with the champion")
+    sub.add_argument("--host", help="default: serve.host, 127.0.0.1")
+    sub.add_argument("--port", type=_port, help="default: serve.port, 8600")
+    sub.add_argument("--workers", type=_positive, metavar="N", help="processes; default: 1")
     sub = command("whatif", "whatif", "estimate the KPIs under other settings or models", "*", True)
     _add_auction_options(sub, "whatif")
     sub.add_argument(
@@ -108,14 +117,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--requests", type=_positive, default=100_000, help="default: %(default)s")
     sub.add_argument("--rate", type=_positive, help="requests a second (default: no limit)")
     sub.add_argument("--seed", type=int, default=0)
+    sub.add_argument("--live", action="store_true", help="have its users call `clickloop serve`")
     sub.add_argument("--out", metavar="FOLDER", help="write JSON lines and a clickloop.toml there")
     command("examples", "topics", "print the examples in Kafka as JSON lines")
     command("rejects", "topics", "print the rejected records in Kafka as JSON lines")
     sub = command("forget", "topics", "erase a user's history from the join")
     sub.add_argument("user", metavar="USER")
-    command(
-        "status", "status", "say what is running, how far behind, and what was rejected", "", True
-    )
+    command("status", "status", "say whether all is healthy and, if not, why", "", True)
     sub = command("models", "versions", "list the versions; promote, pin or roll back", json=True)
     _add_orders(sub)
     sub = command("report", "versions", "write the HTML report", json=True)
@@ -161,6 +169,11 @@ def main() -> NoReturn:
     arguments = parser.parse_args()
     if getattr(arguments, "clicks", None) and not arguments.files:
         parser.error("--clicks needs impression files too")
+    if arguments.command == "feed":
+        if arguments.topics == bool(arguments.files):
+            parser.error("feed takes either files or --topics")
+        if arguments.topics:
+            arguments.module = "infra.commands.adapter"
     log = logging.getLogger("clickloop")
     log.addHandler(handler := logging.StreamHandler())
     handler.setFormatter(_Formatter())

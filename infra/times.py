@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from clickloop.config_file import parse_duration
+from clickloop.duration import parse_duration
 from clickloop.errors import BadRecord, ClickloopError, require
 from clickloop.events import milliseconds
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from clickloop.ads import AdHasher
-from clickloop.config import Encoding
 from clickloop.errors import BadRecord
 from clickloop.events import Bidder, Bidders, Decoder
 from clickloop.features import Fields, Hasher
+from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
 from serving.auction import LOST, Bids, Floats, Ints
 from serving.ranking import Requests

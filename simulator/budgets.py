@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from clickloop.config import UNITS
+from clickloop.duration import UNITS
 from serving.auction import LOST, Floats, Ints
 from simulator.auction_log import NONE, AuctionLog
 

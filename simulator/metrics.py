@@ -11,6 +11,10 @@ from simulator.gate import infidelity
 GATHERED = Gauge("clickloop_replay_gathered_requests", "Unseen requests held for the next verdict")
 WAITING = Gauge("clickloop_replay_waiting_versions", "Versions with no verdict yet")
 _CHAMPION = Gauge("clickloop_replay_champion_version", "The champion's version", ["model"])
+CHAMPION_PUBLISHED = Gauge(
+    "clickloop_replay_champion_published_timestamp_seconds",
+    "When the champion's version was published; 0 while there is no champion",
+)
 SECONDS = Histogram(
     "clickloop_replay_duration_seconds",
     "Time taken to judge a version",

@@ -2,9 +2,10 @@
 
 from clickloop import events
 from clickloop.ads import AdHasher
-from clickloop.config import Config, Encoding
+from clickloop.config import Config
 from clickloop.errors import BadRecord
 from clickloop.features import Fields, Hasher
+from clickloop.kafka_config import Encoding
 from clickloop.records import encode
 from stream.arrivals import Body, ClickArrival, PageArrival
 

@@ -11,9 +11,9 @@ from typing import IO, Any, NamedTuple
 import fsspec
 import msgspec
 
-from clickloop.config import SourceConfig
 from clickloop.errors import ClickloopError
 from clickloop.events import MAX_RECORD_BYTES
+from clickloop.source_config import SourceConfig
 
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 50  # that may stand above a header

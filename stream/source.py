@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from operator import methodcaller
 from typing import Any, NamedTuple
 
-from clickloop.config import FeatureKind, FeaturesConfig, SourceConfig
+from clickloop.config import FeatureKind, FeaturesConfig
 from clickloop.errors import BadRecord, ClickloopError
+from clickloop.source_config import SourceConfig
 from stream.cells import Ambiguous, parse_flag, parse_id, parse_number, parse_time, parse_user
 from stream.rows import column_key
 

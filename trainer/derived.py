@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from clickloop.config import UNITS
+from clickloop.duration import UNITS
 from clickloop.features import VALUE_BITS, field_tag
 from clickloop.history import KEY_BYTES
 from clickloop.records import Page

@@ -15,7 +15,8 @@ from typing import TypeVar
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from clickloop.config import UNITS, Config
+from clickloop.config import Config
+from clickloop.duration import UNITS
 from clickloop.errors import ClickloopError, require
 from clickloop.records import unreadable
 from clickloop.verdict import Verdict

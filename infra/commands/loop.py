@@ -74,7 +74,7 @@ def demo(arguments: Namespace) -> None:
         (home / "clickloop.toml").write_text(SETTINGS + _DEMO_SETTINGS)
         environ = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
         environ |= {FILE_VARIABLE: str(home / "clickloop.toml"), f"{PREFIX}HOME": str(home)}
-        feed = ["market", f"--requests={arguments.requests}", f"--rate={_DEMO_RATE}"]
+        feed = ["market", f"--requests={arguments.requests or 100_000}", f"--rate={_DEMO_RATE}"]
         _loop(environ, feed, arguments.json, paced=True)
 
 

@@ -20,9 +20,9 @@ from trainer.registry import Registry
 _log = logging.getLogger("clickloop")
 
 
-def train(arguments: Namespace) -> None:
+def train(arguments: Namespace, registry: Registry | None = None) -> None:
     config = load_config()
-    registry = Registry(config)
+    registry = registry or Registry(config)
     with sole(registry.folder, "trainer"), contextlib.ExitStack() as stack:
         before = max(registry.versions(), default=0)
         rejects = reject_file(config)
