@@ -1,4 +1,4 @@
-"""The whole loop, as `run` and `demo` supervise it."""
+"""The whole loop, as `run` supervises it."""
 
 import json
 import shutil
@@ -47,14 +47,6 @@ def test_files_go_through_every_service_once(site, market_logs):
 
     site.run("replay", "--drain")  # a restart gives no second verdict
     assert len(list(read_to_end(site.kafka, topic))) == len(names)
-
-
-def test_the_demo_runs_on_a_kafka_of_its_own(folder):
-    folder.set(kafka__brokers="127.0.0.1:1", registry=folder.path / "the user's")
-    result = folder.json("demo", "--requests", 15_000)
-    assert result["versions"] >= 2 and result["champion"]
-    assert all(accuracy["auc"] > 0.65 for accuracy in result["accuracy"].values())
-    assert not (folder.path / "the user's").exists()
 
 
 def running_loop(site):
