@@ -34,8 +34,25 @@ def describe(scrape: Scrape) -> str:
             f"{count('train_examples_total')} examples, lag {count('train_lag_records')}, "
             f"version {count('train_version')}, AUC {aucs or '-'}"
         ) + "".join(f", STOPPED by a click-rate {kind}" for kind, on in alarms.items() if on)
-    champions = [f"{m}/{v:.0f}" for m, v in scrape.by("replay_champion_version", "model").items()]
-    return f"{count('replay_verdicts_total')} verdicts, champion {''.join(champions) or '-'}"
+    if scrape.service == "replay":
+        versions = scrape.by("replay_champion_version", "model")
+        champion = "".join(f"{model}/{version:.0f}" for model, version in versions.items())
+        return f"{count('replay_verdicts_total')} verdicts, champion {champion or '-'}"
+    if scrape.service == "server":
+        roles = scrape.by("serve_version", "role")
+        parts = [f"{count('serve_pages_total')} pages"]
+        if timed := scrape.total("serve_duration_seconds_count", endpoint="rank"):
+            seconds = scrape.total("serve_duration_seconds_sum", endpoint="rank")
+            parts[0] += f" in {1000 * seconds / timed:.1f} ms each"
+        parts.append(f"version {roles['champion']:.0f}" if roles.get("champion") else "no model")
+        if roles.get("canary"):
+            parts.append(f"canary {roles['canary']:.0f}")
+        if scrape.total("serve_stale_model"):
+            parts.append("STALE")
+        if scrape.total("serve_unlogged_events_total"):
+            parts.append(f"{count('serve_unlogged_events_total')} events UNLOGGED")
+        return ", ".join(parts)
+    return "running"
 
 
 class Display:
