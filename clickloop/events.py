@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
+from clickloop.derived import DERIVED
 from clickloop.errors import BadRecord
 from clickloop.kafka_config import Encoding
 
@@ -32,14 +33,23 @@ Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)] | None
 Probability = Annotated[float, msgspec.Meta(ge=0, le=1)] | None
 
 
-class Ad(msgspec.Struct, gc=False):
+Derived = Annotated[
+    list[Annotated[int, msgspec.Meta(ge=-(2**15), lt=2**15)]],
+    msgspec.Meta(min_length=len(DERIVED), max_length=len(DERIVED)),
+]
+
+NO_FEATURES = msgspec.Raw()
+
+
+class Ad(msgspec.Struct, gc=False, omit_defaults=True):
     ad_id: Id
-    features: msgspec.Raw = msgspec.Raw()  # left undecoded, since the same ads keep coming back
+    features: msgspec.Raw = NO_FEATURES  # left undecoded, since the same ads keep coming back
     slot: Annotated[int, msgspec.Meta(ge=0)] | None = None
     bid: Amount = None
     price: Amount = None
     floor: Amount = None
     pctr: Probability = None
+    derived: Derived | None = msgspec.field(default=None, name="derived/1")  # as it was scored
 
 
 Ads = Annotated[list[Ad], msgspec.Meta(max_length=MAX_ADS)] | None
@@ -63,12 +73,21 @@ class Bidder(Ad, gc=False):
     propensity: Probability = None
 
 
+class Served(msgspec.Struct, gc=False, frozen=True):
+    """What `clickloop serve` adds to the impressions that it logs."""
+
+    auction: dict[str, int | float]  # with the reserves that were drawn for this request
+    canary: bool = False
+
+
 class Bidders(msgspec.Struct, gc=False):
     """An impression as replay reads it, with the ads that lost."""
 
     context: dict[str, Any] | None = None
     ads: list[Bidder] | None = None
     candidates: list[Bidder] | None = None
+    served: Served | None = msgspec.field(default=None, name="served/1")
+    model: Any = None
 
 
 class Click(msgspec.Struct, gc=False):

@@ -10,6 +10,9 @@ from clickloop.kafka_config import Encoding
 
 encode = msgspec.msgpack.Encoder().encode
 
+Write = tuple[bytes, bytes | None]
+"""A key, and its new value or None to delete it."""
+
 
 class Page(msgspec.Struct, array_like=True, tag="page/2", gc=False):
     """A page's examples, one for each shown ad. The `bytes` of features are packed ids."""

@@ -3,6 +3,7 @@
 from clickloop import events
 from clickloop.ads import AdHasher
 from clickloop.config import Config
+from clickloop.derived import pack_derived
 from clickloop.errors import BadRecord
 from clickloop.features import Fields, Hasher
 from clickloop.kafka_config import Encoding
@@ -34,13 +35,15 @@ class Intake:
         request_id, user_id = str(event.request_id), events.user_text(event.user_id)
         ads = event.ads or []
         ad_ids, each = self._hash_ads(ads)
-        packed = b"".join(each)
-        if len(packed) > _MAX_PACKED_BYTES:
-            raise BadRecord(f"its ads' features make over {_MAX_PACKED_BYTES // 8:,} ids")
-        slots = _IN_ORDER[: len(ads)]
+        slots, parts = _IN_ORDER[: len(ads)], list(each)
         for place, ad in enumerate(ads):
             if ad.slot is not None and ad.slot != place:
                 slots = slots[:place] + bytes([min(ad.slot, _LAST_SLOT)]) + slots[place + 1 :]
+            if ad.derived is not None:
+                parts[place] += pack_derived(ad.derived)
+        packed = b"".join(parts)
+        if len(packed) > _MAX_PACKED_BYTES:
+            raise BadRecord(f"its ads' features make over {_MAX_PACKED_BYTES // 8:,} ids")
         context = self._hash_context(user_id, event.context or {})
         since = time - self._history_age
         front = encode(

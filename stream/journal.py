@@ -10,12 +10,9 @@ from typing import Any
 
 import msgspec
 
-from clickloop.records import encode
+from clickloop.records import Write, encode
 from stream.arrivals import DONE, NO_PAST, Arrival, Body, PageArrival
 from stream.join import Join
-
-Write = tuple[bytes, bytes | None]
-"""A key, and its new value or None to delete it."""
 
 _PREFIX = b"segment/"
 _SEGMENT_BYTES = 500_000

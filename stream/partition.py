@@ -10,13 +10,13 @@ import msgspec
 from clickloop.config import JoinConfig
 from clickloop.errors import BadRecord
 from clickloop.events import END_MARKER, FORGET_MARKER, PAGES
-from clickloop.records import Flow, Reject, Tick, encode
+from clickloop.records import Flow, Reject, Tick, Write, encode
 from stream.arrivals import Arrival
 from stream.clock import Clock, ClockState
 from stream.history import Histories
 from stream.intake import Intake
 from stream.join import Join
-from stream.journal import Journal, Write
+from stream.journal import Journal
 
 _PROGRESS = b"progress"
 _MOST_PAGES = 40_000  # in one transaction, from one partition

@@ -10,11 +10,10 @@ import msgspec
 from clickloop.config import Config
 from clickloop.kafka import Kafka, Stream
 from clickloop.reader import read_to_end
-from clickloop.records import unreadable
+from clickloop.records import Write, unreadable
+from clickloop.store import Store
 from stream.intake import Intake
-from stream.journal import Write
 from stream.partition import Partition
-from stream.store import Store
 
 _CACHED_USERS = 150_000  # over all of a worker's partitions
 _BATCH_BYTES = 2**23
@@ -36,10 +35,9 @@ def restore(
             topic = kafka.topic(stream)
             topic_id, ends = kafka.topic_id(topic), kafka.ends([(topic, n) for n in numbers])
             for n in numbers:
-                stores[n][stream] = Store(
-                    folder / f"{stream}-{n}", topic_id, ends[topic, n], stream == "changelog"
-                )
-                on_failure.callback(stores[n][stream].close)
+                stores[n][stream] = store = Store(folder / f"{stream}-{n}", stream == "changelog")
+                on_failure.callback(store.close)
+                store.follow(topic_id, [ends[topic, n]])
             _catch_up(kafka, topic, {n: stores[n][stream] for n in numbers})
         restored = {}
         for n, own in stores.items():
@@ -60,7 +58,7 @@ def restore(
 
 
 def _catch_up(kafka: Kafka, topic: str, stores: dict[int, Store]) -> None:
-    positions = {number: store.position for number, store in stores.items()}
+    positions = {number: store.positions[0] for number, store in stores.items()}
     pending: dict[int, list[Write]] = defaultdict(list)
     size = 0
     for message in read_to_end(kafka, topic, dict(positions)):
@@ -71,7 +69,7 @@ def _catch_up(kafka: Kafka, topic: str, stores: dict[int, Store]) -> None:
         size += 100 + len(message)
         if size > _BATCH_BYTES:
             for n in list(pending):
-                stores[n].write(pending.pop(n), positions[n])
+                stores[n].write(pending.pop(n), [positions[n]])
             size = 0
     for number, store in stores.items():
-        store.write(pending[number], positions[number])
+        store.write(pending[number], [positions[number]])

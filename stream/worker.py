@@ -21,19 +21,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from clickloop.config import Config
 from clickloop.errors import ClickloopError
 from clickloop.kafka import TIMEOUT, Kafka
 from clickloop.reader import end_offset
+from clickloop.store import StoreFailed, claim_folder
 from stream import metrics
 from stream.intake import Intake
 from stream.partition import Checkpoint
 from stream.placement import Placement
 from stream.restore import Restored, restore
-from stream.store import StoreFailed
 from stream.transactions import Writer
 
 _BATCH = 5000  # records
@@ -58,7 +57,7 @@ class Worker:
         self._intake = Intake(config, config.kafka.format)
         self._count = self._kafka.ensure_topics()
         self._placement = Placement(self._kafka.inputs, self._count)
-        self._folder, self._lock = _claim_folder(config.home / "state")
+        self._folder, self._lock = claim_folder(config.home / "state", "worker")
         self._owned: dict[int, Restored] = {}
         self._paused: dict[int, int | None] = {}  # the topic that is ahead, in each partition
         self._assignment = 0
@@ -283,7 +282,7 @@ class Worker:
         for number, checkpoint in checkpoints.items():
             for stream, store in self._owned[number].stores.items():
                 if writes := getattr(checkpoint, stream):
-                    store.write(writes, ends[self._kafka.topic(stream), number])
+                    store.write(writes, [ends[self._kafka.topic(stream), number]])
         self._store_failures = 0
         metrics.COMMIT_SECONDS.observe(time.monotonic() - started)
 
@@ -302,18 +301,6 @@ def _callback(work: Callable[..., None]) -> Callable[..., None]:
 
 def _now() -> int:
     return time.time_ns() // 10**6
-
-
-def _claim_folder(root: Path) -> tuple[Path, filelock.BaseFileLock]:
-    """The first state folder that no other worker on this machine holds."""
-    for number in itertools.count():
-        folder = root / f"worker-{number}"
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / "lock", blocking=False, thread_local=False)
-        with contextlib.suppress(filelock.Timeout):
-            lock.acquire()
-            return folder, lock
-    raise AssertionError
 
 
 def _identity(folder: Path) -> str:

@@ -3,27 +3,9 @@
 from dataclasses import dataclass, replace
 
 from clickloop.config import Config
+from clickloop.derived import DERIVED
 from clickloop.features import Fields
 from clickloop.model_config import ModelConfig
-
-DERIVED = tuple(
-    f"derived.{name}:category"
-    for name in (
-        "hour",
-        "ad_age",
-        "impressions_1h",
-        "click_ratio_1h",
-        "impressions_24h",
-        "click_ratio_24h",
-        "times_seen",
-        "since_seen",
-        "since_clicked",
-        "user_click_ratio",
-        "since_last_page",
-        "last_page_size",
-    )
-)
-"""The fields that `trainer.derived` works out for each example."""
 
 
 @dataclass(frozen=True)

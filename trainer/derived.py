@@ -1,23 +1,24 @@
 """Features worked out from the stream: the hour, an ad's counters, and the user's past with it.
 
 A page counts only once its window has closed, since no server could know its clicks sooner.
-Training and replay both go through `Counters.derive`, so they agree.
+Serving, training and replay all go through `Counters.values`, so they agree.
 """
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from clickloop.derived import DERIVED, TAGS, derived_ids
 from clickloop.duration import UNITS
 from clickloop.features import VALUE_BITS, field_tag
 from clickloop.history import KEY_BYTES
 from clickloop.records import Page
 from trainer.batch import Ints
-from trainer.blueprint import DERIVED
 
 _HOUR, _MINUTE = UNITS["h"], UNITS["m"]
 _HALF_LIVES = (_HOUR, UNITS["d"])
@@ -31,8 +32,7 @@ _OF_USER = 2 + 2 * _LIVES  # the first of `DERIVED` that is about the user
 _UNKNOWN = -999
 _KEY_MASK = 2 ** (8 * KEY_BYTES) - 1
 _AD_TAG = field_tag("ad.ad_id:category")
-_TAGS = np.array([field_tag(field) << VALUE_BITS for field in DERIVED], np.uint64).view(np.int64)
-_MIX = 0x2545F4914F6CDD1D  # stored versions depend on it
+_TAGS = np.array(TAGS)
 _VALUE_MASK = 2**VALUE_BITS - 1
 
 _compile = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -42,6 +42,19 @@ def ad_keys(packed: Sequence[bytes]) -> Ints:
     """The id of each `ad_id` in packed ads."""
     ids = np.frombuffer(b"".join(packed), "<u8")
     return np.asarray(ids[ids >> VALUE_BITS == _AD_TAG].view(np.int64))
+
+
+def shown_entries(pages: Sequence[Page]) -> Ints:
+    """The time, key and label of each shown ad: [ads, 3]."""
+    times = np.array([page.time for page in pages], np.int64)
+    labels = np.frombuffer(b"".join([page.labels for page in pages]), np.uint8)
+    keys = ad_keys([page.ads for page in pages])
+    return np.column_stack([times.repeat(_lengths(page.labels for page in pages)), keys, labels])
+
+
+def ids_of(values: Ints) -> Ints:
+    ids: Ints = derived_ids(_TAGS, values)
+    return ids
 
 
 class Counters:
@@ -61,22 +74,38 @@ class Counters:
 
         Or of other ads: `keys`, of which each page has `sizes`.
         """
+        self.add(entries := shown_entries(pages))
+        if keys is not None and sizes is not None:
+            return ids_of(self.values(pages, keys, sizes))
+        ids = ids_of(self.values(pages, entries[:, 1].copy(), _lengths(p.labels for p in pages)))
+        packed = np.frombuffer(b"".join([page.ads for page in pages]), "<i8")
+        tags = packed & ~_VALUE_MASK
+        if len(logged := np.flatnonzero(tags == TAGS[0])):  # by a server, which then has the say
+            ads = (tags.view(np.uint64) >> VALUE_BITS == _AD_TAG).cumsum()[logged] - 1
+            ids[ads] = packed[logged[:, None] + np.arange(len(DERIVED))]
+        return ids
+
+    def values(self, pages: Sequence[Page], keys: Ints, sizes: Ints) -> Ints:
+        """[ads, `DERIVED`]. With nothing added since `count_all`, this changes nothing."""
         times = np.array([(page.time, page.since) for page in pages], np.int64).reshape(-1, 2)
-        shown, counts = ad_keys([page.ads for page in pages]), _lengths(p.labels for p in pages)
-        labels = np.frombuffer(b"".join([page.labels for page in pages]), np.uint8)
-        self._push(np.column_stack([times[:, 0].repeat(counts), shown, labels]))
-        if keys is None or sizes is None:
-            keys, sizes = shown, counts
         out = np.empty((len(keys), len(DERIVED)), np.int64)
         pending = self._pending[self._start : self._end]
         self._start += _of_ads(times, sizes, keys, self._lag, pending, self._keys, self._rows, out)
         recent = [ads.recent for page in pages for ads in (page.past.unclicked, page.past.clicked)]
         entries = np.frombuffer(b"".join(recent), "<u4").reshape(-1, 2)
-        _of_users(times, sizes, keys, entries, np.append(0, _lengths(recent).cumsum() // 8), out)
-        ids: Ints = _TAGS | ((out + (_TAGS >> 20)) * _MIX >> 20 & _VALUE_MASK)
-        return ids
+        starts = np.array([0, *accumulate(len(own) // 8 for own in recent)])
+        _of_users(times, sizes, keys, entries, starts, out)
+        return out
 
-    def _push(self, entries: Ints) -> None:
+    def count_all(self) -> None:
+        """For a server, whose requests all come after the windows of these pages."""
+        never, none = np.full((1, 2), 2**62), np.empty((0, len(DERIVED)), np.int64)
+        pending, sizes = self._pending[self._start : self._end], np.zeros(1, np.int64)
+        _of_ads(never, sizes, sizes[:0], 0, pending, self._keys, self._rows, none)
+        self._pending, self._start, self._end = self._pending[:0].copy(), 0, 0
+
+    def add(self, entries: Ints) -> None:
+        """Takes in `shown_entries`, to be counted once their windows have closed."""
         if self._end + len(entries) > len(self._pending):
             waiting = self._pending[self._start : self._end]
             self._pending = np.empty((2 * (len(waiting) + len(entries)), 3), np.int64)
@@ -96,7 +125,7 @@ class Counters:
     def load(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._keys[arrays["places"]] = arrays["keys"]
         self._rows[np.append(arrays["places"], -1)] = arrays["rows"]
-        self._push(arrays["pending"])
+        self.add(arrays["pending"])
 
 
 def _lengths(parts: Any) -> Ints:

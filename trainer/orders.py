@@ -34,6 +34,8 @@ class Pointer(msgspec.Struct):
     judging: int | None = None
     pinned: bool = False
     obeyed: int = 0  # the serial of the last order
+    canary: str | None = None  # a challenger that the server is to try on some users
+    canary_until: int = 0  # wall-clock milliseconds, in case replay is not there to end it
 
     def crown(self, name: str) -> None:
         if name != self.champion:
@@ -43,6 +45,7 @@ class Pointer(msgspec.Struct):
         if orders.serial > self.obeyed:
             # A verdict that was reached before the order must not undo it.
             self.obeyed, self.pinned, self.judging = orders.serial, orders.pinned, None
+            self.canary = None
             if orders.champion:
                 self.crown(orders.champion)
 

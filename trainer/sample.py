@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from clickloop.derived import DERIVED
 from clickloop.records import Page
 from trainer.batch import Batch, Collator, Ints
-from trainer.blueprint import DERIVED, Blueprint
+from trainer.blueprint import Blueprint
 
 _EXAMPLES = 8000
 

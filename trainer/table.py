@@ -64,6 +64,10 @@ class Table(nn.Module):
     def touch(self, ids: Tensor) -> None:
         self._touched.append(ids.flatten())
 
+    def touched(self) -> list[Tensor]:
+        """The ids, with repeats, whose rows have gained gradients since the last update."""
+        return self._touched
+
     def update(self, step: Step) -> None:
         touched, self._touched = self._touched, []
         if touched:

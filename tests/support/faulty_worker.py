@@ -8,9 +8,9 @@ import os
 import signal
 
 from clickloop.kafka import Kafka
+from clickloop.store import Store
 from stream import app
 from stream.partition import Partition
-from stream.store import Store
 
 __all__ = ["app"]
 

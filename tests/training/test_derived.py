@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from clickloop.config import Config
+from clickloop.derived import DERIVED
 from tests.support.traffic import MINUTE, T0, click, joined, page, random_events
-from trainer.blueprint import DERIVED
 from trainer.derived import Counters
 
 NAMES = [name.split(".")[1].split(":")[0] for name in DERIVED]

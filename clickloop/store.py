@@ -1,21 +1,24 @@
-"""A local RocksDB copy of one partition of a compacted topic.
+"""A local RocksDB copy of partitions of a compacted topic.
 
 Kafka holds the state; this copy only saves reading it all again. It is never ahead of Kafka, it
 records how far it has got, and it is thrown away whenever there is doubt about it.
 """
 
 import contextlib
+import itertools
 import logging
+import operator
 import shutil
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import filelock
 import msgspec
 import rocksdict
 
 from clickloop.kafka import TOMBSTONE_RETENTION
-from stream.journal import Write
+from clickloop.records import Write
 
 _BOOKMARK = b"\xff"  # no UTF-8 key starts with this byte
 _block_cache = rocksdict.Cache(32 * 2**20)
@@ -26,35 +29,45 @@ class StoreFailed(Exception):
     """RocksDB failed. The copy is gone, and has to be restored."""
 
 
-class _Bookmark(msgspec.Struct, tag_field="format", tag="bookmark/1"):
+class _Bookmark(msgspec.Struct, tag_field="format", tag="bookmark/2"):
     topic_id: str
-    position: int
+    positions: list[int]
     written: float  # wall-clock seconds
 
 
 class Store:
-    def __init__(self, folder: Path, topic_id: str, end: int, large: bool) -> None:
-        """Opens the copy of a partition that ends at offset `end`, whose values may be `large`."""
+    def __init__(self, folder: Path, large: bool = False) -> None:
+        """Opens what is in the folder, whose values may be `large`."""
         self._folder = folder
-        self._topic_id = topic_id
         self._large = large
         self._db: rocksdict.Rdict | None = None
         self._no_log = rocksdict.WriteOptions()
         # What a crash takes from memory is read from Kafka again.
         self._no_log.disable_wal = True  # type: ignore[method-assign, assignment]
-        self.position = 0
+        self._topic_id = ""
+        self.positions: list[int] = []  # the next offset in each partition
         with contextlib.suppress(StoreFailed), self._guard():
             self._open()
             if stored := self.get(_BOOKMARK):
                 mark = msgspec.msgpack.decode(stored, type=_Bookmark)
                 # An old copy may have missed deletions that Kafka has since compacted away.
-                recent = (time.time() - mark.written) * 1000 < 0.8 * TOMBSTONE_RETENTION
-                if mark.topic_id == topic_id and mark.position <= end and recent:
-                    self.position = mark.position
-        if not self.position:
-            self._destroy()
-            with self._guard():
-                self._open()
+                if (time.time() - mark.written) * 1000 < 0.8 * TOMBSTONE_RETENTION:
+                    self._topic_id, self.positions = mark.topic_id, mark.positions
+        if not self.positions:
+            self._empty()
+
+    def follow(self, topic_id: str, ends: list[int]) -> None:
+        """Makes it a copy of the partitions that end at these offsets: if it is not one, empty."""
+        same = topic_id == self._topic_id and len(ends) == len(self.positions)
+        if not (same and all(map(operator.le, self.positions, ends))):
+            if self.positions or self._db is None:
+                self._empty()
+            self._topic_id, self.positions = topic_id, [0] * len(ends)
+
+    def _empty(self) -> None:
+        self._destroy()
+        with self._guard():
+            self._open()
 
     def _open(self) -> None:
         options = rocksdict.Options(raw_mode=True)
@@ -75,7 +88,8 @@ class Store:
         self._db = rocksdict.Rdict(str(self._folder), options)
 
     def get(self, key: bytes) -> bytes | None:
-        assert self._db is not None
+        if self._db is None:
+            raise StoreFailed(f"{self._folder} is closed")
         try:
             value: bytes | None = self._db.get(key)
         except Exception as error:  # rocksdict raises nothing narrower
@@ -95,8 +109,8 @@ class Store:
             finally:
                 del cursor
 
-    def write(self, writes: Iterable[Write], position: int) -> None:
-        """Applies committed writes, which bring the copy up to offset `position`."""
+    def write(self, writes: Iterable[Write], positions: list[int]) -> None:
+        """Applies committed writes, which bring the copy up to these offsets."""
         assert self._db is not None
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in writes:
@@ -104,11 +118,11 @@ class Store:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        mark = _Bookmark(self._topic_id, position, time.time())
+        mark = _Bookmark(self._topic_id, positions, time.time())
         batch.put(_BOOKMARK, msgspec.msgpack.encode(mark))
         with self._guard():
             self._db.write(batch, self._no_log)
-        self.position = position
+        self.positions = positions
 
     def close(self) -> None:
         db, self._db = self._db, None
@@ -118,6 +132,7 @@ class Store:
 
     def _destroy(self) -> None:
         self.close()
+        self.positions = []
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @contextlib.contextmanager
@@ -133,3 +148,15 @@ class Store:
         _log.warning("dropping the local state in %s: %s", self._folder, error)
         self._destroy()
         return StoreFailed(f"{self._folder}: {error}")
+
+
+def claim_folder(root: Path, kind: str) -> tuple[Path, filelock.BaseFileLock]:
+    """The first state folder that no other process of its kind on this machine holds."""
+    for number in itertools.count():
+        folder = root / f"{kind}-{number}"
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / "lock", blocking=False, thread_local=False)
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire()
+            return folder, lock
+    raise AssertionError
