@@ -1,16 +1,21 @@
 """Logged ads to packed ids, the same way for the join and for replay."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Raw
 
 from clickloop.errors import BadRecord
-from clickloop.events import Ad, Decoder
+from clickloop.events import Decoder
 from clickloop.features import Hasher
 from clickloop.kafka_config import Encoding
 
 _CACHED_BYTES = 128 * 2**20
+
+
+class Ad(Protocol):
+    ad_id: str | int
+    features: Raw
 
 
 class AdHasher:

@@ -24,6 +24,7 @@ END_MARKER = b"clickloop/1 end of feed at "
 FORGET_MARKER = b"clickloop/1 forget "
 """With a user's id appended, tells the worker to erase that user's state."""
 
+_IF_JSON = 'set kafka.format = "json", or send MessagePack'
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -103,8 +104,10 @@ T = TypeVar("T")
 class Decoder(Generic[T]):
     """Bytes to one checked type, or a `BadRecord` that says what is wrong with them."""
 
-    def __init__(self, kind: type[T], encoding: Encoding) -> None:
+    def __init__(self, kind: type[T], encoding: Encoding, if_json: str = _IF_JSON) -> None:
+        """`if_json` is the remedy for JSON where MessagePack was expected."""
         self._encoding = encoding
+        self._if_json = if_json
         self._decode = getattr(msgspec, encoding).Decoder(kind).decode
 
     def __call__(self, data: bytes) -> T:
@@ -122,7 +125,7 @@ class Decoder(Generic[T]):
         if not data:
             return "the record is empty"
         if self._encoding == "msgpack" and data.startswith(b"{"):
-            return 'it looks like JSON: set kafka.format = "json", or send MessagePack'
+            return f"it looks like JSON: {self._if_json}"
         return str(error)
 
 

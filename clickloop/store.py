@@ -111,7 +111,8 @@ class Store:
 
     def write(self, writes: Iterable[Write], positions: list[int]) -> None:
         """Applies committed writes, which bring the copy up to these offsets."""
-        assert self._db is not None
+        if self._db is None:
+            raise StoreFailed(f"{self._folder} is closed")
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in writes:
             if value is None:

@@ -25,12 +25,18 @@ class Child:
     """A process in a session of its own, so that Ctrl-C reaches only the parent."""
 
     def __init__(
-        self, name: str, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        command: Sequence[str],
+        log: Path | None,
+        env: Mapping[str, str] | None = None,
     ) -> None:
+        """With no `log`, it writes where its parent does."""
         self.name = name
         self.log = log
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("wb") as output:
+        if log:
+            log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("wb") if log else contextlib.nullcontext() as output:
             self.process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -46,12 +52,15 @@ class Child:
         return self.process.poll() is None
 
     def last_lines(self, count: int) -> list[str]:
+        assert self.log
         with self.log.open(errors="replace") as lines:
             return [line.rstrip() for line in deque(lines, count)]
 
     def failure(self) -> ClickloopError:
         code = self.process.wait()
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        if not self.log:
+            return ClickloopError(f"the {self.name} {how}")
         tail = self.last_lines(8)
         return ClickloopError("\n  ".join([f"the {self.name} {how}. {self.log} ends:", *tail]))
 

@@ -1,5 +1,8 @@
 """The server's Prometheus metrics. With several workers, each scrape covers them all."""
 
+from functools import cache
+from typing import Any
+
 from prometheus_client import Counter, Gauge, Histogram
 
 REQUESTS = Counter("clickloop_serve_requests", "Requests answered", ["endpoint", "status"])
@@ -38,5 +41,27 @@ KAFKA_SEEN = Gauge(
     multiprocess_mode="livemin",
 )
 
-for _arm in ("control", "canary"):
-    PAGES.labels(_arm)
+ARMS = (PAGES.labels("control"), PAGES.labels("canary"))
+
+
+def answered(endpoint: str, status: int, seconds: float) -> None:
+    count, durations = _series(endpoint, status)
+    count.inc()
+    durations.observe(seconds)
+
+
+@cache
+def _series(endpoint: str, status: int) -> tuple[Counter, Histogram]:
+    return REQUESTS.labels(endpoint, status), SECONDS.labels(endpoint)
+
+
+def in_use(roster: Any) -> None:
+    for role, scorer in (("champion", roster.champion), ("canary", roster.canary)):
+        VERSION.labels(role).set(scorer.version if scorer else 0)
+    VERSION.labels("counters").set(roster.counters_version)
+    STALE.set(bool(roster.fault))
+
+
+for _endpoint in ("score", "rank"):  # so that the first refusal shows as a rise
+    for _status in (200, 400, 503):
+        _series(_endpoint, _status)

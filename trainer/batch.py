@@ -22,6 +22,9 @@ class Bags(NamedTuple):
     bags: Array
     size: int
 
+    def map(self, change: Callable[[Any], Any]) -> "Bags":
+        return Bags(change(self.ids), change(self.bags), self.size)
+
 
 class Auxiliary(NamedTuple):
     """One kind of auxiliary ad. Pair `k` puts ad `ad[k]` beside example `example[k]`."""
@@ -29,6 +32,9 @@ class Auxiliary(NamedTuple):
     ads: Bags
     example: Array
     ad: Array
+
+    def map(self, change: Callable[[Any], Any]) -> "Auxiliary":
+        return Auxiliary(self.ads.map(change), change(self.example), change(self.ad))
 
 
 class Batch(NamedTuple):
@@ -42,18 +48,14 @@ class Batch(NamedTuple):
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """The same batch with each array changed."""
-
-        def bags(old: Bags) -> Bags:
-            return Bags(change(old.ids), change(old.bags), old.size)
-
         return Batch(
-            bags(self.contexts),
-            bags(self.targets),
+            self.contexts.map(change),
+            self.targets.map(change),
             change(self.page),
             change(self.slots),
             change(self.labels),
             change(self.real),
-            tuple(Auxiliary(bags(a.ads), change(a.example), change(a.ad)) for a in self.auxiliary),
+            tuple(kind.map(change) for kind in self.auxiliary),
         )
 
     def select(self, kept: NDArray[np.bool_], target_fields: int) -> "Batch":
@@ -135,6 +137,11 @@ class Collator:
             np.ones(targets.size, np.int64),
             tuple(auxiliary),
         )
+
+    def above(self, packed: bytes, candidates: int) -> Auxiliary:
+        """The contextual ads of one page's candidates."""
+        ads, counts = _split([packed], self._ad_tags, self._contextual)
+        return Auxiliary(ads, *_pair(np.array([candidates]), counts, False))
 
 
 _ALL = 2**31

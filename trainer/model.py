@@ -48,12 +48,16 @@ class Model(nn.Module):
     def reads_ads_above(self) -> bool:
         return False
 
+    @property
+    def shift(self) -> Tensor:
+        return self.base + self.offset + self.level
+
     def logits(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
         """Each example's logit, as if its ad stood in the top slot."""
-        return self.logits(batch) + (self.base + self.offset + self.level)
+        return self.logits(batch) + self.shift
 
     def passes(self, batch: Batch) -> tuple[Tensor, Callable[[Auxiliary], Tensor]]:
         """`forward` for candidates with no ads above, and a way to score them beneath some."""

@@ -1,0 +1,108 @@
+"""A ranked page as an impression, with all that replay needs to give the same page again."""
+
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from clickloop.errors import BadRecord
+from clickloop.events import MAX_RECORD_BYTES, Bidder, Served
+from clickloop.kafka_config import Encoding
+from serving.auction import Ints
+from serving.messages import Bid, RankedPage
+from serving.sale import Sale
+
+_ENCODE = {"json": msgspec.json.Encoder().encode, "msgpack": msgspec.msgpack.Encoder().encode}
+_DECODE = {"json": msgspec.json.Decoder().decode, "msgpack": msgspec.msgpack.Decoder().decode}
+
+
+class TooLarge(BadRecord):
+    """The join would reject it."""
+
+
+def bidders(
+    ads: Sequence[Bid], sale: Sale, shown: list[int], derived: Ints | None, crowned: bool
+) -> list[Bidder]:
+    """A request's own scores are logged as shadows, and before any champion they come first."""
+    slots, prices, pctrs = sale.placement
+    earlier = list(map(list, zip(*(own.tolist() for own in sale.passes[:-1]), strict=True)))
+    values = repeat(None) if derived is None else derived.tolist()
+    logged = [
+        Bidder(
+            ad.ad_id,
+            ad.features,
+            None,
+            ad.bid,
+            None,
+            ad.floor,
+            pctr,
+            own,
+            ad.pctr
+            if ad.shadow_pctr is None or not (crowned or ad.pctr is None)
+            else ad.shadow_pctr,
+            before,
+            None if ad.campaign is None else str(ad.campaign),
+            ad.budget,
+        )
+        for ad, pctr, own, before in zip(
+            ads, pctrs.tolist(), values, earlier or repeat(None), strict=False
+        )
+    ]
+    for place, k in enumerate(shown):
+        ad = logged[k]
+        ad.slot, ad.price = slots.item(k), prices.item(k)
+        ad.earlier_pctrs = (ad.earlier_pctrs or [])[:place] or None
+        if sale.propensities is not None:
+            ad.propensity = sale.propensities.item(k)
+    return logged
+
+
+def encode(
+    page: RankedPage,
+    context: dict[str, Any],
+    ads: list[Any],
+    shown: list[int],
+    sale: Sale,
+    canary: bool,
+    given: Encoding,
+    wire: Encoding,
+) -> bytes:
+    """The ads' features are still encoded as they were `given`."""
+    if given != wire:
+        decode = _DECODE[given]
+        try:
+            for ad in ads:
+                if ad.features:
+                    ad.features = decode(ad.features)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise BadRecord(f"the features of ad {ad.ad_id!r:.60}: {error}") from None
+    winners = [ads[k] for k in shown]
+    for k in sorted(shown, reverse=True):
+        del ads[k]
+    event = {
+        "request_id": page.request_id,
+        "user_id": page.user_id,
+        "time": page.time,
+        "context": context,
+        "ads": winners,
+        "candidates": ads,
+        "model": page.model,
+        "served/1": Served(sale.settings, canary),
+    }
+    data = pack(event, wire)
+    if len(data) > MAX_RECORD_BYTES:
+        raise TooLarge(
+            f"candidates and context would be logged as {len(data):,} bytes, "
+            f"and the limit is {MAX_RECORD_BYTES:,}"
+        )
+    return data
+
+
+def pack(value: object, encoding: Encoding) -> bytes:
+    try:
+        return _ENCODE[encoding](value)
+    except OverflowError:
+        raise BadRecord("context or features hold a number over 64 bits: send it as text") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadRecord(f"context or features cannot be written as {encoding}: {error}") from None

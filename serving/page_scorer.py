@@ -1,0 +1,106 @@
+"""Scores one request's candidates with one model. The user and the history are embedded once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+import torch
+
+from clickloop.ads import AdHasher
+from clickloop.derived import DERIVED
+from clickloop.errors import require
+from clickloop.features import Fields, Hasher
+from clickloop.history import History, Showings
+from clickloop.kafka_config import Encoding
+from clickloop.records import Page
+from serving.auction import Floats, Ints
+from serving.ranking import probabilities
+from trainer.batch import Collator
+from trainer.derived import Counters, ad_keys, ids_of
+from trainer.manifest import split_name
+from trainer.model import Model
+
+NO_HISTORY = History(Showings(), Showings())
+
+
+class Visit(NamedTuple):
+    """All of a request but its ads."""
+
+    time: int
+    user_id: str
+    context: dict[str, Any]
+    since: int  # it sees the user's past from then
+    past: History
+
+
+class Passes(NamedTuple):
+    pctrs: Floats  # with no ad above
+    beneath: Callable[[bytes], Floats]  # from the packed ads above
+    ads: tuple[bytes, ...]  # packed
+    derived: Ints | None  # the values, for a model that reads them
+
+
+class _Hashers:
+    def __init__(self, fields: Fields) -> None:
+        self.fields = fields
+        self.context = Hasher(fields.context)
+        self.ads = {encoding: AdHasher(fields.ad, encoding) for encoding in get_args(Encoding)}
+
+
+class PageScorer:
+    def __init__(self, name: str, model: Model, others: Sequence["PageScorer"] = ()) -> None:
+        """It shares the remembered ads of `others`. A model that cannot score is refused."""
+        self.name, self.version, self.model = name, split_name(name)[1], model
+        self.reads_ads_above = model.reads_ads_above
+        fields = model.blueprint.fields
+        alike = (other.hashers for other in others if other.hashers.fields == fields)
+        self.hashers: _Hashers = next(alike, None) or _Hashers(fields)
+        self._collate = Collator(model.blueprint)
+        self._try_out()
+
+    def _try_out(self) -> None:
+        """This also compiles its kernels, so that no request waits for that."""
+        tensors = [
+            *self.model.state_dict().values(),
+            *(t.data for t in self.model.tables().values()),
+        ]
+        require(all(t.sum().isfinite() for t in tensors), "some of its weights are not finite")
+        fields = self.hashers.fields
+        ad, context = Hasher(fields.ad)("ad", {}), Hasher(fields.context)("user", {})
+        passes = self._score(Visit(0, "", {}, 0, NO_HISTORY), context, (ad,), Counters(0, 8))
+        scores = passes.pctrs + passes.beneath(ad)
+        require(bool(np.isfinite(scores).all()), "its scores are not finite")
+
+    def __call__(
+        self, visit: Visit, ads: Sequence[Any], encoding: Encoding, counters: Counters
+    ) -> Passes:
+        """`ads` have an `ad_id`, and `features` in that encoding."""
+        context = self.hashers.context(visit.user_id, visit.context)
+        return self._score(visit, context, self.hashers.ads[encoding](ads)[1], counters)
+
+    @torch.inference_mode()
+    def _score(
+        self, visit: Visit, context: bytes, ads: tuple[bytes, ...], counters: Counters
+    ) -> Passes:
+        time, user_id, _, since, past = visit
+        page = Page(
+            time, "", user_id, "", context, [], b"".join(ads), b"", since, past, b"", True, 0
+        )
+        values = None
+        if not ads:
+            none = np.empty(0)
+            return Passes(none, lambda _: none, ads, np.empty((0, len(DERIVED)), np.int64))
+        if self.model.blueprint.derived:
+            values = counters.values([page], ad_keys([page.ads]), np.array([len(ads)]))
+        batch = self._collate([page], None if values is None else ids_of(values), [b""])
+        logits, later = self.model.passes(batch.map(torch.from_numpy))
+
+        @torch.inference_mode()
+        def beneath(above: bytes) -> Floats:
+            return _pctrs(later(self._collate.above(above, len(ads)).map(torch.from_numpy)))
+
+        return Passes(_pctrs(logits), beneath, ads, values)
+
+
+def _pctrs(logits: torch.Tensor) -> Floats:
+    return probabilities(logits.numpy().astype(np.float64))

@@ -1,0 +1,88 @@
+"""One serving process: the endpoints on an event loop, and threads that keep them supplied."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+
+import torch
+import uvloop
+from aiohttp import web
+
+from clickloop.config import Config
+from clickloop.errors import require
+from serving import metrics
+from serving.endpoints import Endpoints
+from serving.histories import Histories
+from serving.outbox import Outbox
+from serving.ranker import Ranker
+
+_INTERVAL = 0.5  # seconds between two looks at the registry
+
+
+def serve(config: Config, listener: socket.socket, started: Callable[[], None]) -> None:
+    """Until SIGINT or SIGTERM. Requests under way are answered, and their pages sent."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    sys.setswitchinterval(0.0005)  # what a request waits, while another thread loads a version
+    with contextlib.closing(Histories(config)) as histories:
+        ranker, outbox, stop = Ranker(config, histories), Outbox(config), threading.Event()
+        metrics.in_use(ranker.swapper.roster)
+
+        def swap() -> None:
+            ranker.swapper.refresh()
+            metrics.in_use(ranker.swapper.roster)
+
+        endpoints = Endpoints(config, ranker, histories, outbox)
+        gc.collect()
+        gc.freeze()  # a full collection would otherwise go through all of PyTorch
+        try:
+            uvloop.run(_run(endpoints, listener, started, [swap, outbox.tend], stop))
+        finally:
+            stop.set()
+            unsent = outbox.close()
+    require(not unsent, f"{unsent:,} pages and clicks were never logged, as Kafka was away")
+
+
+async def _run(
+    endpoints: Endpoints,
+    listener: socket.socket,
+    started: Callable[[], None],
+    chores: list[Callable[[], None]],
+    stop: threading.Event,
+) -> None:
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[BaseException | None] = loop.create_future()
+
+    def end(error: BaseException | None = None) -> None:
+        if not ended.done():
+            ended.set_result(error)
+
+    def repeat(chore: Callable[[], None]) -> None:
+        try:
+            while not stop.wait(_INTERVAL):
+                chore()
+        except Exception as error:  # better to be restarted than to serve on, never swapping
+            if not stop.is_set():
+                loop.call_soon_threadsafe(end, error)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, end)
+    threads = [threading.Thread(target=repeat, args=[chore], daemon=True) for chore in chores]
+    for thread in threads:
+        thread.start()
+    runner = web.AppRunner(endpoints.application(), access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    await web.SockSite(runner, listener, backlog=4096).start()
+    started()
+    error = await ended
+    await runner.cleanup()
+    stop.set()
+    for thread in threads:
+        thread.join(5)
+    if error:
+        raise error
