@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 _FOLDER = Path(__file__).parents[1] / "build/python"
+PYTHON = _FOLDER / "bin/python"
 
 
 def install(*requirements: str) -> None:
@@ -15,6 +16,6 @@ def install(*requirements: str) -> None:
     if not packages.exists():
         subprocess.run([sys.executable, "-m", "venv", _FOLDER], check=True)
     (packages / "project.pth").write_text(site.getsitepackages()[0])
-    command = [_FOLDER / "bin/python", "-m", "pip", "install", "-q", *requirements]
+    command = [PYTHON, "-m", "pip", "install", "-q", *requirements]
     subprocess.run([*command, "--disable-pip-version-check"], check=True, stdout=sys.stderr)
     sys.path.append(str(packages))

@@ -1,6 +1,7 @@
 """Scores one request's candidates with one model. The user and the history are embedded once."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -14,6 +15,7 @@ from clickloop.history import History, Showings
 from clickloop.kafka_config import Encoding
 from clickloop.records import Page
 from serving.auction import Floats, Ints
+from serving.fused import Fused, Logits, can_fuse
 from serving.ranking import probabilities
 from trainer.batch import Collator
 from trainer.derived import Counters, ad_keys, ids_of
@@ -55,7 +57,7 @@ class PageScorer:
         fields = model.blueprint.fields
         alike = (other.hashers for other in others if other.hashers.fields == fields)
         self.hashers: _Hashers = next(alike, None) or _Hashers(fields)
-        self._collate = Collator(model.blueprint)
+        self._logits = Fused(model) if can_fuse(model) else _unfused(model)
         self._try_out()
 
     def _try_out(self) -> None:
@@ -78,7 +80,6 @@ class PageScorer:
         context = self.hashers.context(visit.user_id, visit.context)
         return self._score(visit, context, self.hashers.ads[encoding](ads)[1], counters)
 
-    @torch.inference_mode()
     def _score(
         self, visit: Visit, context: bytes, ads: tuple[bytes, ...], counters: Counters
     ) -> Passes:
@@ -92,15 +93,19 @@ class PageScorer:
             return Passes(none, lambda _: none, ads, np.empty((0, len(DERIVED)), np.int64))
         if self.model.blueprint.derived:
             values = counters.values([page], ad_keys([page.ads]), np.array([len(ads)]))
-        batch = self._collate([page], None if values is None else ids_of(values), [b""])
-        logits, later = self.model.passes(batch.map(torch.from_numpy))
-
-        @torch.inference_mode()
-        def beneath(above: bytes) -> Floats:
-            return _pctrs(later(self._collate.above(above, len(ads)).map(torch.from_numpy)))
-
-        return Passes(_pctrs(logits), beneath, ads, values)
+        logits, later = self._logits(page, None if values is None else ids_of(values))
+        return Passes(_pctrs(logits), lambda above: _pctrs(later(above)), ads, values)
 
 
-def _pctrs(logits: torch.Tensor) -> Floats:
-    return probabilities(logits.numpy().astype(np.float64))
+def _unfused(model: Model) -> Callable[[Page, Ints | None], Logits]:
+    collate = Collator(model.blueprint)
+
+    @torch.inference_mode()
+    def beneath(page: Page, derived: Ints | None, above: bytes) -> Any:
+        return model(collate([page], derived, [above]).map(torch.from_numpy)).numpy()
+
+    return lambda page, derived: (beneath(page, derived, b""), partial(beneath, page, derived))
+
+
+def _pctrs(logits: Any) -> Floats:
+    return probabilities(logits.astype(np.float64))

@@ -5,6 +5,7 @@ two feature crosses, a slow drift and the user's fatigue. Its slot and the ads a
 against it. Pages are ranked by a rough incumbent model, which knows only quality and the query.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +95,7 @@ class Market:
         self._live = ads
         self._catalogue = self._new_ads(ads)
         self._requests = 0
+        self.describe = functools.lru_cache(8192)(self._describe)
 
     def _new_ads(self, count: int) -> Any:
         random = self.random
@@ -158,6 +160,23 @@ class Market:
         self._last_page[traffic.users] = 0
         np.add.at(self._last_page, (traffic.users[requests[shown]], traffic.categories[shown]), 1)
 
+    def requests(self, traffic: Traffic) -> list[dict[str, Any]]:
+        """As `/rank` takes them."""
+        columns = (traffic.ads.tolist(), traffic.bids.bids.tolist(), traffic.bids.floors.tolist())
+        ads = [
+            self.describe(ad) | {"bid": bid, "floor": floor}
+            for ad, bid, floor in zip(*columns, strict=True)
+        ]
+        users, starts = traffic.users.tolist(), traffic.bids.starts.tolist()
+        return [
+            {
+                "user_id": f"u{user}",
+                "context": self.context(user, topic),
+                "candidates": ads[starts[r] : starts[r + 1]],
+            }
+            for r, (user, topic) in enumerate(zip(users, traffic.topics.tolist(), strict=True))
+        ]
+
     def context(self, user: int, topic: int) -> dict[str, str]:
         return {
             "query": f"{_WORDS[self.random.integers(len(_WORDS))]} {_CATEGORIES[topic]}",
@@ -165,7 +184,7 @@ class Market:
             "age": _AGES[self._ages[user]],
         }
 
-    def describe(self, ad: int) -> dict[str, Any]:
+    def _describe(self, ad: int) -> dict[str, Any]:
         """Ids sort as their numbers do, as the auction's ties need."""
         category, format_, price = self._catalogue[ad].item()[:3]
         features = {"category": _CATEGORIES[category], "format": _FORMATS[format_], "price": price}

@@ -1,6 +1,5 @@
 """The market's pages and clicks as an ad server would send them: a few late, and a few twice."""
 
-import functools
 import heapq
 import itertools
 from collections.abc import Iterator
@@ -31,7 +30,6 @@ class MarketEvents:
         self._market = market
         self._config = config
         self._start = start
-        self._describe = functools.lru_cache(4096)(market.describe)
         self._numbers = itertools.count()
 
     def stream(self, requests: int) -> Iterator[Sent]:
@@ -58,7 +56,7 @@ class MarketEvents:
         clicked = (random.random(len(traffic.ads)) < traffic.click_rates(placement.slots)).tolist()
         columns = (traffic.ads, traffic.bids.bids, traffic.bids.floors, placement.pctrs)
         ads = [
-            self._describe(ad) | {"bid": bid, "floor": floor, "pctr": pctr}
+            self._market.describe(ad) | {"bid": bid, "floor": floor, "pctr": pctr}
             for ad, bid, floor, pctr in zip(*(column.tolist() for column in columns), strict=True)
         ]
         slots, prices = placement.slots.tolist(), placement.prices.round(5).tolist()

@@ -22,9 +22,6 @@ class Bags(NamedTuple):
     bags: Array
     size: int
 
-    def map(self, change: Callable[[Any], Any]) -> "Bags":
-        return Bags(change(self.ids), change(self.bags), self.size)
-
 
 class Auxiliary(NamedTuple):
     """One kind of auxiliary ad. Pair `k` puts ad `ad[k]` beside example `example[k]`."""
@@ -32,9 +29,6 @@ class Auxiliary(NamedTuple):
     ads: Bags
     example: Array
     ad: Array
-
-    def map(self, change: Callable[[Any], Any]) -> "Auxiliary":
-        return Auxiliary(self.ads.map(change), change(self.example), change(self.ad))
 
 
 class Batch(NamedTuple):
@@ -48,14 +42,18 @@ class Batch(NamedTuple):
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """The same batch with each array changed."""
+
+        def bags(old: Bags) -> Bags:
+            return Bags(change(old.ids), change(old.bags), old.size)
+
         return Batch(
-            self.contexts.map(change),
-            self.targets.map(change),
+            bags(self.contexts),
+            bags(self.targets),
             change(self.page),
             change(self.slots),
             change(self.labels),
             change(self.real),
-            tuple(kind.map(change) for kind in self.auxiliary),
+            tuple(Auxiliary(bags(a.ads), change(a.example), change(a.ad)) for a in self.auxiliary),
         )
 
     def select(self, kept: NDArray[np.bool_], target_fields: int) -> "Batch":
@@ -138,11 +136,6 @@ class Collator:
             tuple(auxiliary),
         )
 
-    def above(self, packed: bytes, candidates: int) -> Auxiliary:
-        """The contextual ads of one page's candidates."""
-        ads, counts = _split([packed], self._ad_tags, self._contextual)
-        return Auxiliary(ads, *_pair(np.array([candidates]), counts, False))
-
 
 _ALL = 2**31
 
@@ -157,12 +150,12 @@ def _split(
     """The first `most` ads or contexts of each page, and how many that is."""
     lengths = np.fromiter(map(len, packed), np.int64, len(packed))
     joined = np.frombuffer(b"".join(packed), "<i8")
-    ids, bags, counts, size = _assign(joined, lengths, tags, most, fields or len(tags))
+    ids, bags, counts, size = assign(joined, lengths, tags, most, fields or len(tags))
     return Bags(ids, bags, size), counts
 
 
 @numba.njit(cache=True, nogil=True)
-def _assign(
+def assign(
     packed: Ints, lengths: Ints, tags: Ints, most: int, stride: int
 ) -> tuple[Ints, Ints, Ints, int]:
     """Finds each id's field by its tag. An id of the first field starts the next ad or context."""

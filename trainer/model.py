@@ -1,13 +1,13 @@
 """What every model has: embeddings, HCNet if it is asked for, a position effect, a way to save."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from clickloop.errors import require
-from trainer.batch import Auxiliary, Bags, Batch
+from trainer.batch import Bags, Batch
 from trainer.blueprint import Blueprint
 from trainer.hcnet import HCNet
 from trainer.table import Table
@@ -58,11 +58,6 @@ class Model(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """Each example's logit, as if its ad stood in the top slot."""
         return self.logits(batch) + self.shift
-
-    def passes(self, batch: Batch) -> tuple[Tensor, Callable[[Auxiliary], Tensor]]:
-        """`forward` for candidates with no ads above, and a way to score them beneath some."""
-        logits: Tensor = self(batch)
-        return logits, lambda _: logits
 
     def click_logits(self, batch: Batch) -> Tensor:
         """The logit of a click in the slot where each ad was shown."""

@@ -41,7 +41,7 @@ def _fetch(data: Any, ids: Any, k: int, columns: int) -> None:
 
 
 @cache
-def _loops(dim: int, order: int = 2) -> SimpleNamespace:
+def loops(dim: int, order: int = 2) -> SimpleNamespace:
     """Compiled for one `dim` and `order`. `out` and `grad` have a row for each vector."""
     width = 2 * dim + GRADIENT
 
@@ -102,12 +102,12 @@ def _loops(dim: int, order: int = 2) -> SimpleNamespace:
                 for column in range(dim + FLAG, width):
                     data[row, column] = 0
 
-    loops = (gather, scatter, shrink, unshrink, update)
-    return SimpleNamespace(**{loop.__name__: _compile(loop) for loop in loops})
+    every = (gather, scatter, shrink, unshrink, update)
+    return SimpleNamespace(**{loop.__name__: _compile(loop) for loop in every})
 
 
 @_compile
-def _address(keys: Any, fields: Any, size: int, out: Any) -> None:
+def hash_crosses(keys: Any, fields: Any, size: int, out: Any) -> None:
     for n in range(len(keys)):
         for p in range(fields.shape[1]):
             cross = 0
@@ -136,23 +136,23 @@ def _rates(step: Step) -> Any:
 
 def gather(data: Tensor, dim: int, ids: Tensor, bags: Tensor, count: int) -> Tensor:
     out = torch.zeros(count, dim)
-    _loops(dim).gather(*_arrays(data, ids, bags, out))
+    loops(dim).gather(*_arrays(data, ids, bags, out))
     return out
 
 
 def scatter(data: Tensor, dim: int, ids: Tensor, bags: Tensor, grad: Tensor) -> None:
-    _loops(dim).scatter(*_arrays(data, ids, bags, grad))
+    loops(dim).scatter(*_arrays(data, ids, bags, grad))
 
 
 def address(keys: Tensor, crosses: Crosses, hashes: int, size: int) -> Tensor:
     out = torch.empty(len(keys), crosses.fields.shape[1], hashes, dtype=torch.int32)
-    _address(*_arrays(keys, crosses.fields), size, out.numpy())
+    hash_crosses(*_arrays(keys, crosses.fields), size, out.numpy())
     return out
 
 
 def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
     out = torch.zeros(len(rows), len(crosses.of_field), rows.shape[2], dim)
-    _loops(dim, len(crosses.fields)).shrink(
+    loops(dim, len(crosses.fields)).shrink(
         *_arrays(data, rows.flatten(), crosses.fields, scores, out.view(-1, dim)), rows.shape[2]
     )
     return out.flatten(2)
@@ -163,15 +163,14 @@ def unshrink(
 ) -> Tensor:
     out = torch.empty(scores.shape)
     by_hash = grad.reshape(-1, dim)
-    loops = _loops(dim, len(crosses.fields))
-    loops.unshrink(
+    loops(dim, len(crosses.fields)).unshrink(
         *_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out), rows.shape[2]
     )
     return out
 
 
 def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
-    _loops(dim).update(*_arrays(data, ids.flatten()), *_rates(step), bool(step.sound))
+    loops(dim).update(*_arrays(data, ids.flatten()), *_rates(step), bool(step.sound))
 
 
 def update_dense(weights: Tensor, sums: Tensor, grad: Tensor, step: Step) -> None:

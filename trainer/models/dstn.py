@@ -4,7 +4,7 @@ Beside the target ad, DSTN reads the ads above it and the user's clicked and unc
 kind is summed under weights, one for each pair of an example and an auxiliary ad.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from trainer.blueprint import Blueprint
 from trainer.layers import mlp, two_layers
 from trainer.model import Model
 
-_MAX_EXPONENT = 5.0  # the paper's weights are unbounded, and one large one would swamp the rest
+MAX_EXPONENT = 5.0  # the paper's weights are unbounded, and one large one would swamp the rest
 
 
 class Pooling(nn.Module):
@@ -54,7 +54,7 @@ class InteractiveAttention(nn.Module):
     def forward(self, targets: Tensor, ads: Tensor, pairs: Auxiliary) -> Tensor:
         hidden = self.of_target(targets).index_select(0, pairs.example)
         hidden = hidden.add_(self.of_ad(ads).index_select(0, pairs.ad)).relu_()
-        alpha: Tensor = self.h(hidden).view(-1).clamp(max=_MAX_EXPONENT).exp()
+        alpha: Tensor = self.h(hidden).view(-1).clamp(max=MAX_EXPONENT).exp()
         return alpha
 
 
@@ -77,46 +77,17 @@ class DSTN(Model):
 
     def attend(self, batch: Batch, targets: Tensor) -> Iterator[tuple[Auxiliary, Tensor, Tensor]]:
         """For each kind that is read: its pairs, its ads' embeddings, and the pairs' weights."""
-        for kind in self.attention:
+        for kind, attention in self.attention.items():
             pairs = batch.auxiliary[AUXILIARY.index(kind)]
-            yield pairs, *self._weigh(kind, pairs, targets)
-
-    def _weigh(self, kind: str, pairs: Auxiliary, targets: Tensor) -> tuple[Tensor, Tensor]:
-        ads = self.embeddings(pairs.ads, self._ad_fields)
-        return ads, self.attention[kind](targets, ads, pairs)
-
-    def _sum(self, kind: str, pairs: Auxiliary, targets: Tensor) -> Tensor:
-        """Equation 4."""
-        total = targets.new_zeros(len(targets), self._ad_fields * self.embeddings.dim)
-        if not pairs.ads.size and not torch.is_grad_enabled():
-            return total
-        ads, alpha = self._weigh(kind, pairs, targets)
-        return total.index_add_(0, pairs.example, alpha[:, None] * ads.index_select(0, pairs.ad))
-
-    def _inputs(self, batch: Batch, targets: Tensor) -> Tensor:
-        sums = (self._sum(k, batch.auxiliary[AUXILIARY.index(k)], targets) for k in self.attention)
-        return torch.cat([self.with_crosses(batch, targets), *sums], 1)
+            ads = self.embeddings(pairs.ads, self._ad_fields)
+            yield pairs, ads, attention(targets, ads, pairs)
 
     def logits(self, batch: Batch) -> Tensor:
-        logits: Tensor = self.mlp(self._inputs(batch, self.embed(batch)))  # equation 6
+        targets = self.embed(batch)
+        parts = [self.with_crosses(batch, targets)]
+        for pairs, ads, alpha in self.attend(batch, targets):
+            weighted = alpha[:, None] * ads.index_select(0, pairs.ad)
+            total = ads.new_zeros(len(targets), ads.shape[1])
+            parts.append(total.index_add_(0, pairs.example, weighted))  # equation 4
+        logits: Tensor = self.mlp(torch.cat(parts, 1))  # equation 6
         return logits
-
-    def passes(self, batch: Batch) -> tuple[Tensor, Callable[[Auxiliary], Tensor]]:
-        """The first layer is linear, so a later pass adds only the contextual ads' part of it."""
-        if not self.reads_ads_above:
-            return super().passes(batch)
-        (first, *rest), targets = self.mlp, self.embed(batch)
-        alone, shift = first(self._inputs(batch, targets)), self.shift
-
-        def finish(state: Tensor) -> Tensor:
-            for layer in rest:
-                state = layer(state)
-            return state + shift
-
-        def beneath(above: Auxiliary) -> Tensor:
-            total = self._sum("contextual", above, targets)
-            start = self.width + list(self.attention).index("contextual") * total.shape[1]
-            weights = first.get_parameter("weight").narrow(1, start, total.shape[1])
-            return finish(torch.addmm(alone, total, weights.T))
-
-        return finish(alone.clone()), beneath
