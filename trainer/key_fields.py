@@ -7,6 +7,7 @@ from clickloop.features import VALUE_BITS, field_tag
 from trainer.batch import Batch, Ints
 from trainer.hcnet import HCNet
 from trainer.model import Model
+from trainer.ranks import Ranks
 
 _MOST_IDS = 2**22  # that a census counts before it ends
 
@@ -20,18 +21,21 @@ def wants_key_fields(model: Model) -> bool:
 class Census:
     """The distinct ids of the first examples."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
         self._ids: list[Ints] = []
         self._size = self.examples = 0
 
-    def add(self, batch: Batch) -> None:
-        self.examples += batch.targets.size
+    def add(self, batch: Batch, examples: int) -> None:
+        """A rank's own part of a batch that has so many `examples` in all."""
+        self.examples += examples
         if self._size < _MOST_IDS:
             self._ids.append(np.unique(np.append(batch.contexts.ids, batch.targets.ids)))
             self._size += len(self._ids[-1])
 
     def counts(self, fields: tuple[str, ...]) -> Ints:
-        tags = np.unique(np.concatenate(self._ids)).view(np.uint64) >> VALUE_BITS
+        parts = self._ranks.gather(np.unique(np.concatenate(self._ids)).tobytes(), bytes)
+        tags = np.unique(np.frombuffer(b"".join(parts), np.uint64)) >> VALUE_BITS
         return np.array([(tags == field_tag(field)).sum() for field in fields])
 
 

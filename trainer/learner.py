@@ -38,44 +38,59 @@ class Learner:
             table.allocate(device)
         # The dense parameters become views of one vector, which one kernel updates.
         self._parameters = list(self.model.parameters())
-        self._dense = parameters_to_vector(self._parameters).detach()
-        vector_to_parameters(self._dense, self._parameters)
-        self._sums = torch.zeros_like(self._dense)
+        self.dense = parameters_to_vector(self._parameters).detach()
+        vector_to_parameters(self.dense, self._parameters)
+        self._sums = torch.zeros_like(self.dense)
         self._peak = torch.full((), _EXPLOSION, device=device)
         self._counts = torch.full((2,), 0.5, device=device)  # of the first clicks and non-clicks
         self.refused = torch.zeros((), dtype=torch.int64, device=device)  # steps
 
     def step(self, batch: Batch) -> Tensor:
         """Learns a batch. Returns the logits that it gave the batch beforehand."""
-        logits, offset = self.model.click_logits(batch), self.model.offset
+        tally = torch.stack([batch.labels.sum(), (batch.real - batch.labels).sum()])
+        scores, slope = self.backward(batch, tally)
+        self.apply(slope)
+        return scores
+
+    def backward(self, batch: Batch, tally: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and slope of some examples, in a step with `tally` clicks and non-clicks.
+
+        A slope is the dense gradient, then the two sums of the offset's Newton step. Slopes add up
+        over examples, as do the gradients that are left in the tables.
+        """
+        if not batch.targets.size:
+            self._rebase(tally)
+            return self.dense.new_empty(0), self.dense.new_zeros(len(self.dense) + 2)
+        logits = self.model.click_logits(batch)
         scores, labels, real = logits.detach(), batch.labels, batch.real
         # The model learns as if it had no offset, which then has only its lag to make up for.
-        shift = self._sampled - offset + self._rebase(labels, real)
+        shift = self._sampled - self.model.offset + self._rebase(tally)
         logits.dot((torch.sigmoid(scores + shift) - labels) * real).backward()  # log loss's slope
         grads = []
         for parameter in self._parameters:
             assert parameter.grad is not None
             grads.append(parameter.grad.flatten())
             parameter.grad = None
-        grad = torch.cat(grads)
+        rates = torch.sigmoid(scores + self._sampled) * real
+        return scores, torch.cat([*grads, (labels - rates).sum()[None], rates.dot(1 - rates)[None]])
+
+    def apply(self, slope: Tensor) -> None:
+        grad, (missed, curvature) = slope[:-2], slope[-2:]
         sound = self._check(grad.dot(grad).sqrt())
         step = Step(self._dense_rate, self._decay, sound)
-        self.model.embeddings.kernels.update_dense(self._dense, self._sums, grad, step)
+        self.model.embeddings.kernels.update_dense(self.dense, self._sums, grad, step)
         for table, rate in self._tables:
             table.update(step._replace(rate=rate * table.pace))
-        rates = torch.sigmoid(scores + self._sampled) * real
-        newton = (labels - rates).sum() / (_OFFSET_MEMORY + rates.dot(1 - rates))
-        offset += newton.where(sound, 0)
-        return scores
+        self.model.offset.add_((missed / (_OFFSET_MEMORY + curvature)).where(sound, 0))
 
-    def _rebase(self, labels: Tensor, real: Tensor) -> Tensor:
+    def _rebase(self, tally: Tensor) -> Tensor:
         """Starts the model at the average click rate, and returns how far that has just moved.
 
         Otherwise the first rows would all learn it, and any id that came later would lack it.
         """
         counts, base = self._counts, self.model.base
-        early = (counts[0] < _BASE_CLICKS) & (real.sum() > 0)
-        counts += torch.stack([labels.sum(), (real - labels).sum()]) * early
+        early = (counts[0] < _BASE_CLICKS) & (tally.sum() > 0)
+        counts += tally * early
         moved = ((counts[0] / counts[1]).log() - self._sampled - base) * early
         base += moved
         return moved

@@ -14,49 +14,61 @@ from numpy.typing import NDArray
 from clickloop.config import Config
 from clickloop.errors import require
 from clickloop.records import Page, encode
-from trainer.batch import Batch, Collator
+from trainer.batch import Batch, Collator, Ints
 from trainer.blueprint import Blueprint
 from trainer.derived import Counters
+from trainer.exchange import SharedSteps
 from trainer.key_fields import Census, choose_key_fields, wants_key_fields
 from trainer.learner import Learner
 from trainer.level import Level
 from trainer.manifest import COUNTERS, SAMPLE, Manifest, weights_file
 from trainer.models import check_backbone
+from trainer.ranks import ALONE, Ranks
 from trainer.sample import Sampler
+from trainer.shares import Outline, Share
 from trainer.steps import Logits, choose_device, steps_on
 
 _log = logging.getLogger("clickloop")
 
 
 class Scores(NamedTuple):
-    """A step's logits and batch, and the logits of all its examples if they were asked for."""
-
-    logits: Logits
-    batch: Batch
-    of_all: NDArray[np.float32] | None
+    logits: Logits  # of the examples that a step learned, on any rank
+    labels: Ints
+    batch: Batch  # this rank's part of them
+    of_all: NDArray[np.float32] | None  # the logits with no non-click left out, if asked for
 
 
 class Lineup:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, ranks: Ranks = ALONE) -> None:
         self._config = config.train
+        self._ranks = ranks
         torch.set_num_threads(config.train.threads)
         torch.set_flush_denormal(True)
         self.device = choose_device(config.train)
         for name in config.models:
             check_backbone(config.model_named(name).backbone)
-        self.learners = {n: self._learner(Blueprint.of(config, n)) for n in config.train.models}
-        self._shared = Blueprint.of(config, config.train.models[0])  # all read the same batches
+        blueprints = {name: Blueprint.of(config, name) for name in config.train.models}
+        ranks.require_same(repr((blueprints, config.join, self.device)), "models, joins or devices")
+        ranks.require_same(repr(replace(config.train, threads=1)), "settings in [train]")
+        self.learners = {name: self._learner(own) for name, own in blueprints.items()}
+        self._shared = blueprints[config.train.models[0]]  # all read the same batches
         self._collate = Collator(self._shared)
         self._counters = Counters(config.join.window) if self._shared.derived else None
         self.level = Level()
-        self._sampler, self._census = Sampler(), Census()
+        self._sampler, self._census = Sampler(), Census(ranks)
         self._line_up()
 
     def _learner(self, blueprint: Blueprint) -> Learner:
         return Learner(blueprint, self._config, self.device)
 
     def _line_up(self) -> None:
-        self._step = steps_on(self.device, list(self.learners.values()))
+        learners = list(self.learners.values())
+        self._step: Callable[[Batch, Share], Logits]
+        if self._ranks.size > 1:
+            self._step = SharedSteps(learners, self.device, self._ranks)
+        else:
+            step = steps_on(self.device, learners)
+            self._step = lambda batch, _: step(batch)
         self._choosing = [n for n, own in self.learners.items() if wants_key_fields(own.model)]
 
     @property
@@ -65,36 +77,58 @@ class Lineup:
 
     def learn(self, pages: Sequence[Page], learned: int, score_all: bool = False) -> Scores:
         """`learned` counts the examples before these, and seeds the sampling of non-clicks."""
-        derived = self._counters.derive(pages) if self._counters else None
+        share = Share.of(pages)
+        derived = self._counters.derive(pages)[share.own] if self._counters else None
+        pages = [page for page in pages if type(page) is not Outline]
         batch, of_all = self._collate(pages, derived), None
-        self._sampler.add(pages, derived, batch.targets.size)
+        self._sampler.add(pages, derived, len(share.own))
         if self._choosing:
-            self._census.add(batch)
+            self._census.add(batch, len(share.own))
         if self._config.negatives < 1:
-            of_all = self.score(batch) if score_all else None
-            draws = np.random.default_rng([abs(self._config.seed), learned]).random(len(batch.real))
-            kept = (batch.labels == 1) | (draws < self._config.negatives)
-            kept[(draws + batch.labels).argmin()] = True  # one at least, to stand for the rest
-            batch = batch.select(kept, len(self._shared.target_fields))
-        return Scores(self._step(batch), batch, of_all)
+            of_all = self._score_in_place(batch, share) if score_all else None
+            draws = np.random.default_rng([abs(self._config.seed), learned]).random(len(share.own))
+            kept = (share.labels == 1) | (draws < self._config.negatives)
+            kept[(draws + share.labels).argmin()] = True  # one at least, to stand for the rest
+            batch = batch.select(kept[share.own], len(self._shared.target_fields))
+            share = Share(share.labels[kept], share.own[kept])
+        return Scores(self._step(batch, share), share.labels, batch, of_all)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> NDArray[np.float32]:
+        if not batch.targets.size:
+            return np.empty((len(self.learners), 0), np.float32)
         batch = self._on_device(batch)
         logits = [learner.model.click_logits(batch) for learner in self.learners.values()]
         return torch.stack(logits).cpu().numpy()
+
+    def _score_in_place(self, batch: Batch, share: Share) -> NDArray[np.float32]:
+        """Every rank's part of a batch, in the order of its pages."""
+        logits = np.zeros((len(self.learners), len(share.own)), np.float32)
+        logits[:, share.own] = self.score(batch)
+        return self._ranks.sum(torch.from_numpy(logits)).numpy()
+
+    def _score_by_rank(self, batch: Batch) -> NDArray[np.float32]:
+        parts = self._ranks.gather(self.score(batch).tobytes(), bytes)
+        return np.hstack(
+            [np.frombuffer(part, np.float32).reshape(len(self.learners), -1) for part in parts]
+        )
 
     def _on_device(self, batch: Batch) -> Batch:
         return batch.map(lambda array: torch.from_numpy(array).to(self.device))
 
     def snapshot(self) -> dict[str, Callable[[], bytes]]:
-        """Copies all that a version holds. Each file's bytes can then be made on any thread."""
+        """Copies all that a version holds. Each file's bytes can then be made on any thread.
+
+        Every rank takes part, but only the first gets the files.
+        """
 
         def later(save: Callable[..., bytes], value: object) -> Callable[[], bytes]:
             return lambda: save(value)
 
-        files = {SAMPLE: later(encode, self._sampler.sample())}
-        shifts, self.level = self.level.shifts(self.score), Level()
+        files = {SAMPLE: later(encode, self._sampler.sample(self._ranks))}
+        shifts, self.level = self.level.shifts(self._score_by_rank), Level()
+        if not self._ranks.first:
+            return {}
         for (name, learner), shift in zip(self.learners.items(), shifts, strict=True):
             tensors = learner.tensors() | {"dense/level": torch.tensor(shift, dtype=torch.float32)}
             files[weights_file(name)] = later(safetensors.torch.save, tensors)
@@ -106,9 +140,10 @@ class Lineup:
         """For the models that have yet to be narrowed to theirs."""
         if not self._choosing or self._census.examples < self._config.publish_examples // 2:
             return {}
-        batch = self._on_device(self._sampler.sample().batch(self._shared))
+        batch = self._on_device(self._sampler.sample(self._ranks).batch(self._shared))
         models = {name: self.learners[name].model for name in self._choosing}
-        return {name: choose_key_fields(m, self._census, batch) for name, m in models.items()}
+        chosen = {name: choose_key_fields(m, self._census, batch) for name, m in models.items()}
+        return self._ranks.from_first(lambda: chosen, dict[str, tuple[int, ...]])
 
     def narrow(self, key_fields: Mapping[str, tuple[int, ...]]) -> None:
         for name, places in key_fields.items():
@@ -118,7 +153,7 @@ class Lineup:
             fields = [old.model.blueprint.all_fields[place].partition(":")[0] for place in places]
             _log.info("%s's key fields are %s", name, ", ".join(fields))
         if key_fields:
-            self._census = Census()
+            self._census = Census(self._ranks)
             self._line_up()
 
     def load(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:

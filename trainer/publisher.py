@@ -10,6 +10,7 @@ from clickloop.config import TrainConfig
 from trainer import metrics
 from trainer.folder import Unreachable
 from trainer.manifest import Manifest
+from trainer.ranks import Ranks
 from trainer.registry import Registry
 
 _PATIENCE = 300.0  # seconds, with an object store that does not answer
@@ -18,12 +19,13 @@ _log = logging.getLogger("clickloop")
 
 
 class Publisher:
-    def __init__(self, config: TrainConfig, registry: Registry) -> None:
+    def __init__(self, config: TrainConfig, registry: Registry, ranks: Ranks) -> None:
+        self._writes = ranks.first
         self._config = config
         self._registry = registry
         self._thread = ThreadPoolExecutor(1, "publisher")
         self._writing: Future[None] | None = None
-        self.last_version = max(registry.versions(), default=0)
+        self.last_version = max(ranks.from_first(registry.versions, list[int]), default=0)
         self.live = False  # if so, a slow registry gets fewer versions, and holds nothing up
         self.on_version: Callable[[Manifest], None] | None = None
 
@@ -42,7 +44,8 @@ class Publisher:
     def start(self, manifest: Manifest, files: Mapping[str, Callable[[], bytes]]) -> None:
         self.wait()
         self.last_version = manifest.version
-        self._writing = self._thread.submit(self._write, manifest, dict(files))
+        if self._writes:
+            self._writing = self._thread.submit(self._write, manifest, dict(files))
 
     def _write(self, manifest: Manifest, files: dict[str, Callable[[], bytes]]) -> None:
         started = time.monotonic()

@@ -10,6 +10,7 @@ from clickloop.derived import DERIVED
 from clickloop.records import Page
 from trainer.batch import Batch, Collator, Ints
 from trainer.blueprint import Blueprint
+from trainer.ranks import Ranks
 
 _EXAMPLES = 8000
 
@@ -29,16 +30,20 @@ class Sampler:
         self._size = 0
 
     def add(self, pages: Sequence[Page], derived: Ints | None, examples: int) -> None:
+        """A rank's own pages, of a batch that has so many `examples` in all."""
         self._batches.append((pages, b"" if derived is None else derived.tobytes(), examples))
         self._size += examples
         while self._size - self._batches[0][2] >= _EXAMPLES:
             self._size -= self._batches.popleft()[2]
 
-    def sample(self) -> Sample:
-        """With no user's or request's id in the clear."""
+    def sample(self, ranks: Ranks) -> Sample:
+        """Of all the ranks' pages, with no user's or request's id in the clear."""
         pages = [
             msgspec.structs.replace(page, request_id="", user_id="", fields="")
             for pages, _, _ in self._batches
             for page in pages
         ]
-        return Sample(pages, b"".join(derived for _, derived, _ in self._batches))
+        own = Sample(pages, b"".join(derived for _, derived, _ in self._batches))
+        parts = ranks.gather(own, Sample)
+        pages = [page for part in parts for page in part.pages]
+        return Sample(pages, b"".join(part.derived for part in parts))

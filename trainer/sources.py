@@ -14,19 +14,27 @@ from trainer import metrics
 from trainer.folder import Unreachable
 from trainer.manifest import Cursor, topic_source
 from trainer.registry import DamagedVersion, Registry
+from trainer.shared_reader import SharedReader
+from trainer.shares import merged
 from trainer.training import Training
 
 _CHECK_ORDERS = 2.0  # seconds between two looks for a rollback
+_CHECK_STOP = 200  # pages of files between two looks for a signal
 
 _log = logging.getLogger("clickloop")
 
 
 def train_on_pages(training: Training, pages: Iterable[Page], signals: Signals) -> None:
-    """The same pages in the same order take up where an earlier run stopped."""
+    """The same pages in the same order take up where an earlier run stopped.
+
+    Of several ranks, each gives the pages of its own users.
+    """
+    ranks = training.ranks
     done = cursor.sequence if (cursor := training.position.cursors.get(0)) else 0
     last = training.position.last
-    for number, page in enumerate(pages, 1):
-        if signals.stop:
+    for number, page in enumerate(merged(pages, ranks) if ranks.size > 1 else pages, 1):
+        if number % _CHECK_STOP == 1 and ranks.any(signals.stop)[0]:
+            signals.stop = True
             break
         key = page.time, page.request_id  # surer than a count, which join.exclude changes
         if key > last if last[0] and key != last else number > done:
@@ -38,29 +46,29 @@ def train_on_pages(training: Training, pages: Iterable[Page], signals: Signals) 
 
 def train_on_topic(training: Training, kafka: Kafka, registry: Registry, signals: Signals) -> bool:
     """Returns true if it stopped because of a rollback, which a new `Training` must take up."""
-    kafka.ensure_topics()
-    announcer = Announcer(kafka, "models")
-    for version in registry.versions():  # a crash may have come between publishing and announcing
-        if str(version) not in announcer:
-            with contextlib.suppress(DamagedVersion):
-                announcer.announce(str(version), registry.manifest(version))
-    training.publisher.live = True
-    training.publisher.on_version = lambda new: announcer.announce(str(new.version), new)
+    ranks = training.ranks
+    ranks.from_first(lambda: _announce_versions(training, kafka, registry), None)
     training.read_from(topic_source(kafka.topic_id(kafka.topic("examples"))))
     cursors = training.position.cursors
-    reader = PageReader(kafka, Page, {p: cursor.offset for p, cursor in cursors.items()})
+    offsets = {p: cursor.offset for p, cursor in cursors.items()}
+    reader = (
+        SharedReader(kafka, offsets, ranks) if ranks.size > 1 else PageReader(kafka, Page, offsets)
+    )
     checked = time.monotonic()
     try:
-        while not (signals.stop or reader.stopped):
-            if time.monotonic() - checked > _CHECK_ORDERS:
+        while not reader.stopped:
+            rewinds = training.rewinds
+            if ranks.first and time.monotonic() - checked > _CHECK_ORDERS:
                 checked = time.monotonic()
-                rewinds = training.rewinds
                 with contextlib.suppress(Unreachable):
                     rewinds = len(registry.orders().rewinds)
-                if rewinds != training.rewinds:
-                    training.publisher.wait()
-                    return True
-            if signals.drain:
+            stop, drain, back = ranks.any(signals.stop, signals.drain, rewinds != training.rewinds)
+            if stop:
+                break
+            if back:
+                training.publisher.wait()
+                return True
+            if drain:
                 reader.stop_at_present_end()
             received = reader.read()
             for _, _, partition, offset, timestamp, page in received:
@@ -79,3 +87,15 @@ def train_on_topic(training: Training, kafka: Kafka, registry: Registry, signals
     finally:
         reader.close()
     return False
+
+
+def _announce_versions(training: Training, kafka: Kafka, registry: Registry) -> None:
+    """Those there are, and from now on each new one."""
+    kafka.ensure_topics()
+    announcer = Announcer(kafka, "models")
+    for version in registry.versions():  # a crash may have come between publishing and announcing
+        if str(version) not in announcer:
+            with contextlib.suppress(DamagedVersion):
+                announcer.announce(str(version), registry.manifest(version))
+    training.publisher.live = True
+    training.publisher.on_version = lambda new: announcer.announce(str(new.version), new)

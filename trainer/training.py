@@ -1,4 +1,7 @@
-"""The training loop: pages in, versions out. It neither knows nor cares where pages come from."""
+"""The training loop: pages in, versions out. It neither knows nor cares where pages come from.
+
+Of several ranks, each runs all of it on the same pages, some of which it has only in outline.
+"""
 
 import copy
 import logging
@@ -17,7 +20,9 @@ from trainer.curve import Curve
 from trainer.guard import ClickRate
 from trainer.lineup import Lineup, Scores
 from trainer.manifest import Cursor, Manifest, Position
+from trainer.orders import Orders
 from trainer.publisher import Publisher
+from trainer.ranks import ALONE, Ranks
 from trainer.registry import Registry
 from trainer.resume import newest_sound
 
@@ -33,20 +38,22 @@ OnScores = Callable[[Sequence[Page], NDArray[np.float32]], None]
 class Training:
     """Resumes from the registry's newest sound version."""
 
-    def __init__(self, config: Config, registry: Registry) -> None:
+    def __init__(self, config: Config, registry: Registry, ranks: Ranks = ALONE) -> None:
+        self.ranks = ranks
         self._config = config.train
         self._fields = Fields.of(config.features)
         self._pages_fields = str(self._fields)
-        self.lineup = Lineup(config)
-        self.publisher = Publisher(config.train, registry)
+        self.lineup = Lineup(config, ranks)
+        self.publisher = Publisher(config.train, registry, ranks)
         self.on_scores: OnScores | None = None
-        orders = registry.orders()
+        orders = ranks.from_first(registry.orders, Orders)
         self.rewinds = len(orders.rewinds)
         self._skips = [rewind.skip for rewind in orders.rewinds if rewind.skip]
 
         self.newest: Manifest | None = None
         self.position, self.click_rate, self.examples = Position(), ClickRate(), 0
-        if found := newest_sound(registry, orders):
+        kind = tuple[Manifest, dict[str, bytes]] | None
+        if found := ranks.from_first(lambda: newest_sound(registry, orders), kind):
             newest = self.newest = found[0]
             _log.info("resuming from version %d", newest.version)
             self.lineup.load(*found)
@@ -64,11 +71,13 @@ class Training:
 
     def read_from(self, source: str) -> None:
         """Says where pages will come from. In a new source, what is not newer has been learned."""
+        self.ranks.require_same(source, "logs")
         if source != self.position.source:
             self.position = Position(source, {}, self.position.last, self.position.last)
 
     def read_timeless(self, sources: Sequence[str]) -> None:
         """For logs with no times. Each source is the one before it, with another file added."""
+        self.ranks.require_same(sources[-1], "logs")
         cursors = self.position.cursors if self.position.source in sources else {}
         if self.newest and not cursors:
             _log.warning("these logs have no times, and differ from the last: all will be learned")
@@ -100,7 +109,8 @@ class Training:
     def publish_if_due(self) -> None:
         waited = (time.monotonic() - self._published) * 1000
         due = self._unpublished >= self._gap or waited >= self._config.publish_interval
-        if not self.publisher.postpones and due:
+        due = not self.publisher.postpones and due and self.ranks.first  # whose clock counts
+        if self.ranks.any(due)[0]:
             self._submit()
             if not self._held:
                 self._publish()
@@ -205,7 +215,7 @@ class Training:
             "training diverged, and nothing since the last version was kept: "
             "lower the rates in [train]",
         )
-        self._curve.add(logits, scores.batch.labels, size)
+        self._curve.add(logits, scores.labels, size)
         self.lineup.level.add(scores.batch, logits)
         metrics.learned(size, pages[-1].time)
         if self.on_scores:

@@ -2,19 +2,26 @@
 
 import contextlib
 import logging
+import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
+from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
 from clickloop.kafka import Kafka
 from clickloop.metrics import serve_metrics
+from clickloop.records import Page, Reject
 from clickloop.signals import Signals
 from infra.commands.logs import log_join, read_logs, reject_file, require_clicks
 from infra.output import print_json, show
+from infra.rejects import RejectFile, RejectTally
 from infra.summary import Summary
 from stream.file_join import FileJoin
+from stream.logs import SortedLogs
 from trainer.lock import sole
+from trainer.ranks import Ranks, launched
 from trainer.registry import Registry
 
 _log = logging.getLogger("clickloop")
@@ -22,13 +29,23 @@ _log = logging.getLogger("clickloop")
 
 def train(arguments: Namespace, registry: Registry | None = None) -> None:
     config = load_config()
-    registry = registry or Registry(config)
-    with sole(registry.folder, "trainer"), contextlib.ExitStack() as stack:
-        before = max(registry.versions(), default=0)
-        rejects = reject_file(config)
+    with launched(config.train) as ranks:
+        if not ranks.first:
+            _log.setLevel(logging.ERROR)  # it would only repeat the first
+        _train(config, arguments, registry or Registry(config), ranks)
+
+
+def _train(config: Config, arguments: Namespace, registry: Registry, ranks: Ranks) -> None:
+    options = bool(arguments.files), bool(arguments.predictions), arguments.accept_click_rate
+    ranks.require_same(repr(options), "arguments")
+    with contextlib.ExitStack() as stack:
+        before, rejects = 0, reject_file(config)
+        if ranks.first:
+            stack.enter_context(sole(registry.folder, "trainer"))
+            before = max(registry.versions(), default=0)
         if arguments.files:
-            stack.enter_context(rejects)
-            logs = read_logs(config, arguments, rejects)
+            reject = stack.enter_context(rejects) if ranks.first else RejectTally()
+            logs = read_logs(config, arguments, reject)
             require_clicks(logs)
         signals = Signals(arguments.drain)
 
@@ -37,32 +54,35 @@ def train(arguments: Namespace, registry: Registry | None = None) -> None:
         from trainer.predictions import Predictions
         from trainer.training import Training
 
-        training = Training(config, registry)
-        _log.info("training %s on %s", " and ".join(config.train.models), training.lineup.device)
+        training = Training(config, registry, ranks)
+        where = f"{training.lineup.device}" + f", in {ranks.size} ranks" * (ranks.size > 1)
+        _log.info("training %s on %s", " and ".join(config.train.models), where)
         if arguments.accept_click_rate:
             training.click_rate = ClickRate()
-        if arguments.predictions:
+        if arguments.predictions and not ranks.first:
+            training.on_scores = lambda *_: None  # it scores its share for the first to write
+        elif arguments.predictions:
             _refuse_to_overwrite_logs(arguments)
             predictions = Predictions(Path(arguments.predictions), config.train.models)
             training.on_scores = stack.enter_context(contextlib.closing(predictions))
         if arguments.files:
-            joiner = FileJoin(config, rejects)
             names = [f"files {fingerprint}" for fingerprint in logs.fingerprints]
             if config.source.time:
                 training.read_from(names[-1])
             else:
                 training.read_timeless(names)
-            sources.train_on_pages(training, (a.page for a in joiner.run(logs)), signals)
-            log_join(logs, joiner)
+            with _own_pages(config, logs, rejects, ranks) as pages:
+                sources.train_on_pages(training, pages, signals)
             if not training.newest and not signals.stop:
                 raise ClickloopError("no click matched a page, so no version was made")
         else:
-            serve_metrics(config, "trainer")
+            if ranks.first:
+                serve_metrics(config, "trainer")
             while sources.train_on_topic(training, Kafka(config), registry, signals):
                 _log.info("going back, as `clickloop models rollback` asked")
                 on_scores = training.on_scores
                 del training  # first, so that two sets of tables are never in memory
-                training = Training(config, registry)
+                training = Training(config, registry, ranks)
                 training.on_scores = on_scores
         if training.dropped:
             _log.warning(
@@ -76,13 +96,36 @@ def train(arguments: Namespace, registry: Registry | None = None) -> None:
                 "start afresh with another `registry`",
                 *(f"{training.skipped:,}", registry.url),
             )
-    summary = Summary.of(registry, before, rejects.count)
-    if arguments.json:
-        print_json(summary.json())
-    else:
-        show(*summary.parts())
-    if signals.stop and arguments.files:
+    if ranks.first:
+        summary = Summary.of(registry, before, rejects.count)
+        if arguments.json:
+            print_json(summary.json())
+        else:
+            show(*summary.parts())
+        sys.stdout.flush()
+    stopped = ranks.any(signals.stop)[0]  # none exits sooner, or torchrun would end the first
+    if stopped and arguments.files:
         raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def _own_pages(
+    config: Config, logs: SortedLogs, rejects: RejectFile, ranks: Ranks
+) -> Iterator[Iterator[Page]]:
+    """Joins the events of a rank's own users. The first then reports for all the joins."""
+    from trainer.shares import owner
+
+    for_first: list[Reject] = []
+    joiner = FileJoin(config, rejects if ranks.first else for_first.append)
+    own = (event for event in logs if owner(event.data, ranks.size) == ranks.rank)
+    yield (auction.page for auction in joiner.run(own if ranks.size > 1 else logs))
+    kind = tuple[dict[str, int], list[Reject]]
+    for rank, (counts, theirs) in enumerate(ranks.gather((joiner.counts, for_first), kind)):
+        if rank != ranks.rank:
+            joiner.counts.update(counts)
+        for reject in theirs if ranks.first else ():
+            rejects(reject)
+    log_join(logs, joiner)
 
 
 def _refuse_to_overwrite_logs(arguments: Namespace) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trainer.kernels import EPSILON, GRADIENT, HUGE, ID_MASK, MIX, STRIDE, SUM, Crosses, Step
+from trainer.kernels import EPSILON, FLAG, GRADIENT, HUGE, ID_MASK, MIX, STRIDE, SUM, Crosses, Step
 
 
 def _rows(data: Tensor, ids: Tensor) -> Tensor:
@@ -50,6 +50,14 @@ def unshrink(
     weighted = (by_cross * scores[..., None]).view(-1, dim)
     _gradients(data, dim).index_add_(0, rows.flatten().long(), weighted)
     return (by_cross * data[rows.long(), :dim].flatten(2)).sum(2)
+
+
+def take(data: Tensor, dim: int, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Moves gradients out, for `scatter` to put back: each row's number, once, and its gradient."""
+    rows = _rows(data, ids).unique()
+    grad = _gradients(data, dim)[rows]
+    data[rows, dim + FLAG :] = 0
+    return rows.int(), grad
 
 
 def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:

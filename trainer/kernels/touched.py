@@ -1,0 +1,33 @@
+"""`trainer.kernels.plain.take` for the CPU, where a row's flag saves sorting the ids."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer.kernels import FLAG, GRADIENT
+from trainer.kernels.cpu import _fetch, _row
+
+
+@numba.njit(cache=True, nogil=True)
+def _take(data: Any, dim: int, ids: Any, rows: Any, grad: Any) -> int:
+    count = 0
+    for k in range(len(ids)):
+        _fetch(data, ids, k, 2 * dim + GRADIENT)
+        row = _row(data, ids[k])
+        own = data[row]
+        if own[dim + FLAG]:
+            own[dim + FLAG], rows[count] = 0, row
+            for d in range(dim):
+                grad[count, d], own[dim + GRADIENT + d] = own[dim + GRADIENT + d], 0
+            count += 1
+    return count
+
+
+def take(data: Tensor, dim: int, ids: Tensor) -> tuple[Tensor, Tensor]:
+    most = min(len(ids), len(data))
+    rows, grad = np.empty(most, np.int32), np.empty((most, dim), np.float32)
+    count = _take(data.numpy(), dim, ids.numpy(), rows, grad)
+    return torch.from_numpy(rows[:count]), torch.from_numpy(grad[:count])
