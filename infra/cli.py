@@ -1,6 +1,7 @@
 """The `clickloop` command. Each command's code is imported only when it is called."""
 
 import argparse
+import contextlib
 import importlib
 import logging
 import os
@@ -12,12 +13,18 @@ from clickloop.errors import ClickloopError
 
 _KPIS = ("rpm", "cy", "iy", "mliy", "cpc")
 _KEYS = "any key of [auction], bid, floor, budget, or one campaign's as in bid.NAME"
+_FILES = "CSV, JSON lines or Parquet: a file, a folder, a glob or a URL"
+_TIME = "as in 2026-01-31T09:00, or 2h for two hours ago"
 _MODELS = "a version such as dstn/42, champion, shadow, or by default the logged scores"
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return "warning: " * (record.levelno >= logging.WARNING) + super().format(record)
+class _Handler(logging.Handler):
+    """Looks standard error up each time, since a progress bar stands in for it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = "warning: " * (record.levelno >= logging.WARNING) + self.format(record)
+        with contextlib.suppress(OSError):
+            sys.stderr.write(line + "\n")
 
 
 def _positive(text: str) -> int:
@@ -30,6 +37,13 @@ def _port(text: str) -> int:
     if _positive(text) > 65_535:
         raise argparse.ArgumentTypeError(f"{text} is above 65535")
     return int(text)
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(text.removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
+            return share
+    raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.1 or 10%")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -47,10 +61,12 @@ def build_parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(module=f"infra.commands.{module}")
         if logs:
-            sub.add_argument("files", nargs=logs, metavar="FILE", help="JSON lines, CSV or Parquet")
+            sub.add_argument("files", nargs=logs, metavar="FILE", help=_FILES)
             sub.add_argument(
                 "--clicks", action="append", default=[], metavar="FILE", help="a file of clicks"
             )
+        if name in ("run", "feed", "join", "train"):
+            _add_cut(sub)
         if json:
             sub.add_argument("--json", action="store_true", help="print the result as one object")
         return sub
@@ -134,11 +150,17 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_cut(sub: argparse.ArgumentParser) -> None:
+    """These cut before the join. The auctions' `--since` cuts after it, with histories kept."""
+    cut = sub.add_argument_group("to use only part of the files")
+    cut.add_argument("--since", dest="cut_since", metavar="TIME", help=_TIME)
+    cut.add_argument("--until", dest="cut_until", metavar="TIME")
+    cut.add_argument("--sample", type=_share, metavar="SHARE", help="of the users, as in 0.1")
+
+
 def _add_auction_options(sub: argparse.ArgumentParser, page: str = "") -> None:
     sub.epilog = "With no FILE, it reads the auctions topic."
-    sub.add_argument(
-        "--since", metavar="TIME", help="as in 2026-01-31T09:00, or 2h for two hours ago"
-    )
+    sub.add_argument("--since", metavar="TIME", help=_TIME)
     sub.add_argument("--until", metavar="TIME")
     if page:
         sub.add_argument("--out", metavar="F.html", help=f"default: .clickloop/{page}.html")
@@ -169,14 +191,15 @@ def main() -> NoReturn:
     arguments = parser.parse_args()
     if getattr(arguments, "clicks", None) and not arguments.files:
         parser.error("--clicks needs impression files too")
+    if any(map(vars(arguments).get, ("cut_since", "cut_until", "sample"))) and not arguments.files:
+        parser.error("--since, --until and --sample need files")
     if arguments.command == "feed":
         if arguments.topics == bool(arguments.files):
             parser.error("feed takes either files or --topics")
         if arguments.topics:
             arguments.module = "infra.commands.adapter"
     log = logging.getLogger("clickloop")
-    log.addHandler(handler := logging.StreamHandler())
-    handler.setFormatter(_Formatter())
+    log.addHandler(_Handler())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

@@ -1,116 +1,124 @@
-"""Times, numbers and flags as files spell them."""
+"""Times, numbers, flags, ids and lists as files spell them."""
 
+import ast
+import contextlib
+import functools
 import math
 import re
-from datetime import datetime
+import warnings
+from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
-from dateutil import parser
+import msgspec
 
-from clickloop.errors import BadRecord, ClickloopError
+from clickloop.errors import BadRecord
 from clickloop.events import event_time
+from stream.dates import NUMERIC_DATE, ORDERS, read_date
+from stream.dates import Ambiguous as Ambiguous
 
-_MILLISECONDS_IN = {"s": 1000, "ms": 1, "us": 1e-3, "ns": 1e-6}
-_FLAGS = {"1": True, "true": True, "yes": True, "y": True, "t": True, "1.0": True}
-_FLAGS |= dict.fromkeys(("0", "false", "no", "n", "f", "0.0", "-1"), False)
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_YEAR_FIRST = re.compile(r"\d{4}\D")
-_NAMED_OFFSET = re.compile(r"(?:UTC|GMT)([+-]\d[\d:]*)(?: \(.*\))?")  # dateutil would flip its sign
+MILLISECONDS_IN = {"d": 86_400_000, "h": 3_600_000, "s": 1000, "ms": 1, "us": 1e-3, "ns": 1e-6}
+ABSENT = frozenset(("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA>", "NaT", "-", "?"))
+"""Missing numbers and users. A category may mean one of these."""
+
+_YES = "1 1.0 1,0 true t yes y wahr vrai verdadero ja oui si sí click clicked"
+_NO = "0 0.0 0,0 -1 -1.0 false f no n falsch faux falso nein non no_click not_clicked unclicked"
+FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+EVENTS = dict.fromkeys(("click", "clicks", "clicked", "clk", "ad_click"), True) | dict.fromkeys(
+    ("impression", "impressions", "imp", "view", "show", "shown", "display", "ad_impression"), False
+)
+"""Whether a kind of event is a click."""
+
+_NOBODY = re.compile(r"null|none|unknown|undefined|anonymous|\(not set\)|0{8}(-0+)+|", re.I)
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_MINUTE = re.compile(r"20\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d")
+_ORNAMENTS = re.compile(r"[\s'$€£¥₹]")
+_GROUPED = {
+    ".": re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?(e[-+]?\d+)?", re.I),
+    ",": re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?(e[-+]?\d+)?", re.I),
+}
 _WHOLE = re.compile(r"(\d+)\.0")
-_ABSENT = frozenset(("NA", "N/A", "NaN", "nan", "None"))  # a category may mean one of these
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,]+)""")
 
 
-class Ambiguous(ClickloopError):
-    """A value has two readings. Others like it would be misread, so the whole file is refused."""
-
-
-def parse_time(value: Any, time_format: str | None) -> int:
-    """`time_format` is an epoch unit or a `strptime` pattern."""
+def parse_time(value: Any, time_format: str | None, zone: tzinfo = UTC, origin: int = 0) -> int:
+    """`time_format` is a unit, counted from `origin`; a date's order; or a `strptime` pattern."""
     if value is None:
         raise BadRecord("it has no time")
-    if time_format is not None and not isinstance(value, datetime):
+    if isinstance(value, date):
+        value = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])
+    elif time_format in MILLISECONDS_IN or (time_format and time_format not in ORDERS):
         try:
-            if time_format in _MILLISECONDS_IN:
-                return event_time(round(float(value) * _MILLISECONDS_IN[time_format]))
-            value = datetime.strptime(str(value), time_format)
-        except (ValueError, TypeError, OverflowError) as error:
+            if unit := MILLISECONDS_IN.get(time_format):
+                value = origin + round(float(str(value).replace(",", ".")) * unit)
+            else:
+                value = _strptime(parse_id(str(value)), time_format)
+        except (ValueError, OverflowError, re.error) as error:
             raise BadRecord(
-                f"time {value!r:.60} does not fit source.time_format: {error}"
+                f"time {value!r:.60} does not fit source.time_format: {error!s:.200}"
             ) from None
+    elif isinstance(value, str) and not _NUMBER.fullmatch(value):
+        value = _read_date(value, time_format) or value
+    elif isinstance(value, str) and _MINUTE.fullmatch(value):
+        raise Ambiguous(f'time {value} looks like a date: set source.time_format = "%Y%m%d%H%M"')
+    if isinstance(value, datetime) and value.tzinfo is None:
+        value = value.replace(tzinfo=zone)
     try:
         return event_time(value)
     except BadRecord as error:
-        if isinstance(value, str) and (spelled := _spelled_date(value)):
-            return event_time(spelled)
         raise BadRecord(f"{error}; for another form, set source.time_format") from None
 
 
-def _spelled_date(text: str) -> datetime | None:
-    text = _NAMED_OFFSET.sub(r"\1", text)
-    if len(text) > 60 or text.replace(".", "", 1).isdigit():
-        return None
-    try:
-        # Under two defaults, a part that the text leaves out shows as a difference.
-        first, again = (_read_date(text, default=datetime(n, n, n)) for n in (1, 2))
-        orders = () if _YEAR_FIRST.match(text) else ("dayfirst", "yearfirst")
-        others = [_read_date(text, **{order: True}) for order in orders]
-    except (ValueError, OverflowError):
-        return None
-    if first != again:
-        return None
-    if any(other != first for other in others):
-        raise Ambiguous(
-            f"time {text!r} could have its year, its day or its month first: "
-            'set source.time_format, as in "%d/%m/%Y %H:%M:%S"'
-        )
-    return first
+_strptime = functools.lru_cache(1024)(datetime.strptime)
+_read_date = functools.lru_cache(1024)(read_date)
 
 
-def _read_date(text: str, **options: Any) -> datetime:
-    def zone(name: str | None, offset: int | None) -> int | None:
-        if name and offset is None:
-            raise Ambiguous(
-                f"time {text!r} names a zone that has several meanings: give its offset"
-            )
-        return offset
-
-    date: datetime = parser.parse(text, tzinfos=zone, **options)
-    return date
-
-
-def parse_number(value: Any, name: str) -> float | None:
+def parse_number(value: Any, name: str, decimal: str | None = None) -> float | None:
+    """With no `decimal` mark given, a point is one, and a comma is where it can be nothing else."""
+    if decimal == "," and isinstance(value, str):
+        return _spelled_number(value, name, decimal)
     try:
         number = float(value)
     except (ValueError, TypeError, OverflowError):
-        return _spelled_number(value, name)
+        return _spelled_number(value, name, decimal)
     return None if math.isnan(number) else number
 
 
-def _spelled_number(value: Any, name: str) -> float | None:
-    if isinstance(value, str) and value in _ABSENT:
-        return None
-    if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value):
-        if _THOUSANDS.fullmatch(value):
+def _spelled_number(value: Any, name: str, decimal: str | None) -> float | None:
+    if isinstance(value, str):
+        if value in ABSENT or not value:
+            return None
+        text, scale = _ORNAMENTS.sub("", value.removesuffix("%")), 100 if "%" in value else 1
+        readings = {
+            float(text.replace("," if mark == "." else ".", "").replace(",", "."))
+            for mark in decimal or (".," if "," in text or text.count(".") > 1 else ".")
+            if _GROUPED[mark].fullmatch(text)
+        }
+        if len(readings) > 1:
             raise Ambiguous(
-                f"{name} {value!r} could have decimals or thousands: write it with a point"
+                f"{name} {value!r} could have decimals or thousands: "
+                'set source.decimal to "." or ","'
             )
-        return float(value.replace(",", "."))
+        if readings:
+            return readings.pop() / scale
     raise BadRecord(f"{name} is {value!r:.60}, which is not a number")
 
 
 def parse_flag(value: Any, name: str) -> bool:
-    """Whether a label says clicked. A count of clicks will do."""
-    text = str(value).lower()
-    if text not in _FLAGS and not text.isdigit():
-        raise BadRecord(f"{name} is {value!r:.60}, which is neither 0 nor 1")
-    return _FLAGS[text] if text in _FLAGS else int(text) > 0
+    """Whether a label says clicked. A count of clicks will do, and so will the click's time."""
+    text = str(value).lower().replace(" ", "_")
+    if text in FLAGS or text in EVENTS:
+        return FLAGS.get(text) or EVENTS.get(text, False)
+    if (count := parse_id(text)).isdecimal():
+        return bool(count.strip("0"))
+    if NUMERIC_DATE.fullmatch(str(value)):
+        return True
+    raise BadRecord(f"{name} is {value!r:.60}, which is neither 0 nor 1")
 
 
 def parse_id(value: Any) -> Any:
     """A column of integers with gaps is often saved as floats."""
     if isinstance(value, str):
-        return value[:-2] if _WHOLE.fullmatch(value) else value
+        return value[:-2] if value[-2:] == ".0" and _WHOLE.fullmatch(value) else value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, float):
@@ -119,5 +127,31 @@ def parse_id(value: Any) -> Any:
 
 
 def parse_user(value: Any) -> Any:
-    """R's "NA" is not one user."""
-    return None if isinstance(value, str) and value in _ABSENT else parse_id(value)
+    """R's "NA" is not one user, and nor is the device id of all who refuse to be tracked."""
+    nobody = isinstance(value, str) and (value in ABSENT or _NOBODY.fullmatch(value))
+    return None if nobody else parse_id(value)
+
+
+def parse_list(value: Any, separator: str) -> Any:
+    """A cell such as `a|b`, or a list as JSON, Python, NumPy or PostgreSQL prints it."""
+    if not isinstance(value, str):
+        return value
+    if value[:1] + value[-1:] in ("[]", "{}", "()"):
+        found = _ITEM.findall(value[1:-1])
+        return [None if bare in ("null", "None") else a or b or bare for a, b, bare in found]
+    items = value.split(separator.strip() or None)
+    return [item.strip() or None for item in items] if value else []
+
+
+def unpacked(value: Any) -> Any:
+    """What a cell holds, if it holds a map or a list of maps as JSON or Python prints them."""
+    if isinstance(value, str) and value.startswith(("{", "[{", "[]")):
+        with contextlib.suppress(ValueError):
+            return msgspec.json.decode(value)
+        with (
+            contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            if isinstance(held := ast.literal_eval(value), dict | list):
+                return held
+    return value

@@ -1,10 +1,12 @@
 """Drives the join from files."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import msgspec
 
 from clickloop.config import Config
+from clickloop.duration import Duration
 from clickloop.errors import BadRecord
 from clickloop.events import PAGES
 from clickloop.records import Auction, Reject
@@ -22,10 +24,13 @@ _decode = msgspec.msgpack.Decoder(Auction).decode
 class FileJoin:
     def __init__(self, config: Config, reject: Callable[[Reject], None]) -> None:
         self._intake = Intake(config, "json")
-        self._join = Join(config.join, Histories(config.join))
+        # With no times, a click comes with its page, and no window of pages need be held.
+        settings = config.join if config.source.time else replace(config.join, window=Duration(0))
+        self._join = Join(settings, Histories(settings))
         self._reject = reject
         self._users_limit = 100_000
         self.counts = self._join.counts
+        self.finished = False  # whether the events came to their end
 
     def run(self, events: Iterable[Event]) -> Iterator[Auction]:
         """The pages that events in time order make, in order of time, request and user."""
@@ -35,12 +40,14 @@ class FileJoin:
                 join.add(intake.page(data) if kind == PAGES else intake.click(data, origin))
             except BadRecord as error:
                 self._reject(Reject(str(error), origin, data))
+                self.counts["rejected"] += 1
                 self.counts["rejected_pages"] += kind == PAGES
             if number % _STEP == 0:
                 join.advance(time)
                 yield from self._collect()
         join.drain(time)
         yield from self._collect()
+        self.finished = True
 
     def _collect(self) -> Iterator[Auction]:
         join = self._join
@@ -53,6 +60,7 @@ class FileJoin:
             yield _decode(body.auction(record))
         for reject in join.rejects:
             self._reject(reject)
+        self.counts["rejected"] += len(join.rejects)
         for collected in (join.finished, join.rejects, join.touched, join.histories.changed):
             collected.clear()
         if len(join.histories.users) > self._users_limit:

@@ -1,173 +1,225 @@
 """Log files to one stream of JSON events in time order, sorted on disk."""
 
-import sqlite3
-from collections import OrderedDict
+import contextlib
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import msgspec
 import xxhash
 
 from clickloop.config import Config
-from clickloop.errors import BadRecord, ClickloopError
+from clickloop.errors import BadRecord, ClickloopError, require
 from clickloop.events import CLICKS, PAGES, user_text
 from clickloop.records import Reject
 from stream.cells import Ambiguous, parse_time
+from stream.click_pages import completed
+from stream.cut import EVERYTHING, Cut
+from stream.paths import find_logs
 from stream.rows import Row, read_rows
 from stream.source import Source
+from stream.stage import LEFT_OUT, PART, Stage, Staged
+from stream.whole_pages import Event as Event
+from stream.whole_pages import WholePages
 
-_PART = 2  # a kind of staged row, beside PAGES and CLICKS: one ad of a page
+_COUNTED_PAGES = 50_000  # the first, by user
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+
+Watch = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], None]]]
+"""Is given a phase, "read" or "use", and its size. What it yields is told how much is done."""
+
+
+def _unwatched(phase: str, total: int) -> contextlib.nullcontext[Callable[[int], None]]:
+    return contextlib.nullcontext(lambda done: None)
 
 
 @dataclass(frozen=True)
 class Logs:
     impressions: Sequence[str]
     clicks: Sequence[str] = ()
-
-
-class Event(NamedTuple):
-    time: int
-    kind: int
-    origin: str
-    data: bytes  # JSON
+    cut: Cut = EVERYTHING
+    head: int | None = None  # the most rows to read of each file
 
 
 class SortedLogs:
-    """Reads every file at once, so that a fault in the last is found before anything is used."""
+    """Reads every file at once, so that a fault in the last is found before anything is used.
 
-    def __init__(self, config: Config, logs: Logs, reject: Callable[[Reject], None]) -> None:
-        self._config = config
+    Each of the `rows` is left out, rejected or repeated, or else is passed on in an event.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        logs: Logs,
+        reject: Callable[[Reject], None],
+        watch: Watch = _unwatched,
+    ) -> None:
+        require(
+            bool(config.source.time) or logs.cut[:2] == EVERYTHING[:2],
+            'these logs have no times to cut by, as source.time is ""',
+        )
+        self._config, self._logs, self._watch = config, logs, watch
         self._source = Source(config.source, config.features)
-        self._reject = reject
+        self._on_reject = reject
+        self._whole = WholePages(config, self._reject)
+        self._stage = Stage()
         self._digest = xxhash.xxh3_128()
+        self._unseen = self._source.named_columns()
+        self._labels = 0
+        self._incomplete = False  # whether a click lacks what its page can give
         self.fingerprints: list[str] = []  # of the events up to each file's end, wherever it lies
-        self.rows = 0
-        self.counts = [0, 0, 0]  # staged rows of each kind
-        self.repeated_rows = 0
+        self.rows = self.left_out = self.excluded = self.rejected = 0
         self.rejected_pages = 0  # rows of impressions
-        self._stage = sqlite3.connect("")  # a temporary file, used once memory fills
-        self._stage.execute("pragma journal_mode = off")
-        self._stage.execute("pragma cache_size = -65536")
-        self._stage.execute("create table events (time, kind, request_id, user_id, origin, data)")
-        try:
-            for paths, clicks in ((logs.impressions, False), (logs.clicks, True)):
-                for path in paths:
-                    rows = self._read(path, clicks)
-                    self._stage.executemany("insert into events values (?, ?, ?, ?, ?, ?)", rows)
-        except sqlite3.OperationalError as error:
-            raise ClickloopError(f"cannot sort the logs ({error}): give TMPDIR more room") from None
+        self.counts = [0, 0, 0]  # PAGES, CLICKS with the labels among them, and PARTs
+        self.users: Counter[str] = Counter()  # of the first pages
+        self.page_files, self.click_files = find_logs(logs.impressions, logs.clicks)
+        self._read_files()
+        self._complete_clicks()
 
     @property
     def pages(self) -> int:
         """How many rows hold a page or a part of one."""
-        return self.counts[PAGES] + self.counts[_PART]
+        return self.counts[PAGES] + self.counts[PART]
 
-    def _read(self, path: str, clicks: bool) -> Iterator[tuple[Any, ...]]:
+    @property
+    def repeated_rows(self) -> int:
+        return self._whole.repeated_rows
+
+    def _reject(self, reject: Reject, clicks: bool = False) -> None:
+        self.rejected += 1
+        self.rejected_pages += not clicks
+        self._on_reject(reject)
+
+    def _read_files(self) -> None:
+        done, total = 0, sum(self.page_files.values()) + sum(self.click_files.values())
+        with self._watch("read", total) as tell:
+            for files, clicks in ((self.page_files, False), (self.click_files, True)):
+                for path, size in files.items():
+                    rows = self._rows(path, clicks, done, tell)
+                    self._stage.add(self._read(path, rows, clicks), hold_clicks=True)
+                    self.fingerprints.append(self._digest.hexdigest())
+                    done += size
+                for key, column in self._unseen.items() if self.rows else ():
+                    where = ", ".join(self._logs.impressions)
+                    raise ClickloopError(f"no row of {where} has {column!r}: check source.{key}")
+                self._unseen = {}
+
+    def _rows(
+        self, path: str, clicks: bool, before: int, tell: Callable[[int], None]
+    ) -> Iterator[Row]:
         source, settings = self._source, self._config.source
         columns = (clicks and settings.clicks.columns) or settings.columns
-        key = (source.click_columns if clicks else source.page_columns)["ad_id"]
-        rows_before, rows = self.rows, read_rows(path, settings, columns, source.wanted(), key)
-        checked, unseen = False, {} if clicks else source.named_columns()
+        names = source.click_columns if clicks else source.page_columns
+        key = names["ad_id"] or names["request_id"]
+        if not clicks and settings.ads not in ("", "ads"):
+            key = settings.ads
+        rows = read_rows(
+            path, settings, columns, source.wanted(), key, lambda at: tell(before + at)
+        )
+        return itertools.islice(rows, self._logs.head)
+
+    def _read(self, path: str, rows: Iterator[Row], clicks: bool) -> Iterator[Staged]:
+        source, cut, checked = self._source, self._logs.cut, False
+        cuts, last_request = cut != EVERYTHING, None
         for row in rows:
             self.rows += 1
-            is_json = row.data is not None and row.data.startswith(b"{")
-            if not (checked or row.fault or is_json):
+            if not (checked or row.fault or row.is_json):
                 source.check_columns(path, row.values, clicks)
-                checked, unseen = True, {}
-            if unseen:  # JSON has no header, and a row may leave out what it lacks
-                unseen = {k: c for k, c in unseen.items() if not source.has(row.values, c)}
+                checked, self._unseen = True, {}
+            if self._unseen:  # JSON has no header, and a row may leave out what it lacks
+                unseen = self._unseen.items()
+                self._unseen = {k: c for k, c in unseen if not source.has(row.values, c)}
             try:
-                for time, kind, event, data in list(self._events(row, clicks, is_json)):
-                    self.counts[kind] += 1
-                    self._digest.update(data)
-                    ids = str(event["request_id"]), user_text(event.get("user_id"))
-                    yield time, kind, *ids, row.origin, data
+                staged = self._staged(row, clicks)
             except BadRecord as error:
-                self.rejected_pages += not clicks
-                self._reject(Reject(str(error), row.origin, row.data or _encode(row.values)))
+                self._reject(
+                    Reject(str(error), row.origin, row.data or _encode(row.values)), clicks
+                )
+                continue
             except RecursionError:
-                self._reject(Reject("it is nested too deeply", row.origin, row.data or b""))
+                self._reject(Reject("it is nested too deeply", row.origin, row.data or b""), clicks)
+                continue
             except Ambiguous as error:
                 raise ClickloopError(f"{row.origin}: {error}") from None
-        for key, column in unseen.items() if self.rows > rows_before else ():
-            raise ClickloopError(f"no row of {path} has {column!r}: check source.{key}")
-        self.fingerprints.append(self._digest.hexdigest())
+            time, kind, request_id, user_id, _, data, clicked = staged
+            if kind != CLICKS:
+                if cuts and not cut.keeps(time, user_id, request_id):
+                    self.left_out += 1
+                    if self.click_files or self._config.source.event:
+                        yield Staged(time, LEFT_OUT, request_id, user_id, "", b"")
+                    continue
+                self.counts[kind] += 1
+                self._labels += bool(clicked)
+                if self.rows <= _COUNTED_PAGES and user_id and request_id != last_request:
+                    self.users[user_id] += 1
+                    last_request = request_id
+            self._digest.update(data + clicked)
+            yield staged
 
-    def _events(
-        self, row: Row, clicks: bool, is_json: bool
-    ) -> Iterator[tuple[int, int, dict[str, Any], bytes]]:
+    def _staged(self, row: Row, clicks: bool) -> Staged:
         if row.fault:
             raise BadRecord(row.fault)
-        if is_json and row.data and self._source.as_written(row.values, clicks):
-            time, data = parse_time(row.values["time"], None), row.data
-            if time != row.values["time"]:
-                data = _encode(row.values | {"time": time})
-            yield time, CLICKS if clicks else PAGES, row.values, data
-        elif clicks:
-            event = self._source.click(row.values)
-            yield event["time"], CLICKS, event, _encode(event)
+        source, event = self._source, row.values
+        clicked: list[str] = []
+        if row.is_json and row.data and source.as_written(event, clicks):
+            time, kind, data = (
+                parse_time(event["time"], None),
+                CLICKS if clicks else PAGES,
+                row.data,
+            )
+            if time != event["time"]:
+                data = _encode(event | {"time": time})
         else:
-            event, clicked, partial = self._source.page(row.values, self.rows)
+            if clicks or source.is_click(event):
+                event, kind = source.click(event), CLICKS
+            else:
+                event, clicked, partial = source.page(event, self.rows)
+                kind = PART if partial else PAGES
             if event["request_id"] is None:
-                raise BadRecord(f"it has no {self._config.source.request_id}")
-            yield event["time"], _PART if partial else PAGES, event, _encode(event)
-            for ad_id in clicked:  # a label has no time of its own, so takes its page's
-                click = {key: event[key] for key in ("request_id", "user_id", "time")}
-                yield event["time"], CLICKS, click, _encode(click | {"ad_id": ad_id})
+                names = source.click_columns if clicks else source.page_columns
+                raise BadRecord(f"it has no {names['request_id'] or 'request_id'}")
+            time, data = event["time"] or 0, _encode(event)
+        user_id = user_text(event.get("user_id"))
+        if kind == CLICKS and not (user_id and time and event["ad_id"] is not None):
+            self._incomplete = True
+        labels = _encode(clicked) if clicked else b""
+        return Staged(time, kind, str(event["request_id"]), user_id, row.origin, data, labels)
+
+    def _complete_clicks(self) -> None:
+        stage, cut = self._stage, self._logs.cut
+        look_up = self._incomplete or cut != EVERYTHING
+
+        def kept(clicks: Iterator[Staged]) -> Iterator[Staged]:
+            for click in clicks:
+                try:
+                    whole = completed(click, stage, window, cut) if look_up else click
+                except BadRecord as error:
+                    self._reject(Reject(str(error), click.origin, click.data), clicks=True)
+                    continue
+                self.left_out += whole is None
+                if whole:
+                    self.counts[CLICKS] += 1
+                    yield whole
+
+        window = self._config.join.window
+        stage.add(kept(stage.held_clicks(look_up)))
+        self.counts[CLICKS] += self._labels
 
     def __iter__(self) -> Iterator[Event]:
-        rows = self._in_order()
-        if self.counts[_PART]:
-            return self._whole_pages(rows)
-        return (Event(time, kind, origin, data) for time, kind, _, _, origin, data in rows)
+        source, whole = self._config.source, self._whole
+        if source.request_id and (self.counts[PART] or self._labels or not source.time):
+            return whole.grouped(self._in_order())
+        return (event for row in self._in_order() for event in whole.events([row]))
 
-    def _in_order(self) -> Iterator[tuple[Any, ...]]:
-        """Staged rows by time. A click that names no user gets its page's."""
-        stage, window = self._stage, self._config.join.window
-        anonymous = f"select 1 from events where kind = {CLICKS} and user_id = '' limit 1"
-        named = f"select 1 from events where kind != {CLICKS} and user_id != '' limit 1"
-        repair = stage.execute(anonymous).fetchone() and stage.execute(named).fetchone()
-        if repair:
-            stage.execute(f"create index pages on events (request_id, time) where kind != {CLICKS}")
-        owners = (
-            "select distinct user_id from events "
-            f"where kind != {CLICKS} and request_id = ? and time between ? and ? limit 2"
-        )
-        for row in stage.execute(f"select * from events order by time, kind = {CLICKS}, rowid"):
-            time, kind, request_id, user_id, origin, data = row
-            if repair and kind == CLICKS and not user_id:
-                users = stage.execute(owners, (request_id, time - window, time + window)).fetchall()
-                if len(users) == 1:
-                    data = _encode(msgspec.json.decode(data) | {"user_id": users[0][0]})
-            yield time, kind, request_id, user_id, origin, data
-
-    def _whole_pages(self, rows: Iterator[tuple[Any, ...]]) -> Iterator[Event]:
-        """Puts the rows of one request together, as a page with the time of the first."""
-        queue: OrderedDict[object, tuple[Event, list[bytes]]] = OrderedDict()
-        window = self._config.join.window
-        for number, (time, kind, request_id, user_id, origin, data) in enumerate(rows):
-            while queue and next(iter(queue.values()))[0].time < time - window:
-                yield self._merged(*queue.popitem(last=False)[1])
-            key = (user_id, request_id) if kind == _PART else number
-            if key in queue:
-                queue[key][1].append(data)
-            else:
-                queue[key] = Event(time, CLICKS if kind == CLICKS else PAGES, origin, data), []
-        for first, more in queue.values():
-            yield self._merged(first, more)
-
-    def _merged(self, first: Event, more: list[bytes]) -> Event:
-        if not more:
-            return first
-        page = msgspec.json.decode(first.data)
-        ads: dict[str, Any] = {}
-        for ad in page["ads"] + [msgspec.json.decode(data)["ads"][0] for data in more]:
-            ads.setdefault(str(ad["ad_id"]), ad)
-        self.repeated_rows += len(more) + 1 - len(ads)
-        page["ads"] = list(ads.values())
-        if all(ad.get("slot") is not None for ad in page["ads"]):
-            page["ads"].sort(key=lambda ad: ad["slot"])
-        return first._replace(data=_encode(page))
+    def _in_order(self) -> Iterator[Staged]:
+        excluded = set(map(str, self._config.join.exclude))
+        with self._watch("use", sum(self.counts) - self._labels) as tell:
+            for number, row in enumerate(self._stage.in_order()):
+                if not number % 256:
+                    tell(number)
+                if row.user_id in excluded:
+                    self.excluded += 1
+                else:
+                    yield row

@@ -1,22 +1,25 @@
 """A log file's rows, each with its place in the file. Nothing here guesses a value's type."""
 
 import codecs
-import csv
+import contextlib
 import io
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import fsspec
 import msgspec
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 
 from clickloop.errors import ClickloopError
-from clickloop.events import MAX_RECORD_BYTES
 from clickloop.source_config import SourceConfig
+from stream.delimited import read_delimited
+from stream.lookup import column_key as column_key
+from stream.paths import reading
 
-_DELIMITERS = ",\t;|"
-_TITLE_LINES = 50  # that may stand above a header
+_BUFFER = 2**16
+_ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
 
 
 class Row(NamedTuple):
@@ -24,47 +27,89 @@ class Row(NamedTuple):
     values: dict[str, Any]
     data: bytes | None = None  # as it stood in the file, where that can be had
     fault: str | None = None  # why it has no values
+    is_json: bool = False
 
 
-def column_key(name: str) -> str:
-    """One spelling for "Ad ID", "ad-id" and "ad_id"."""
-    return "_".join(name.casefold().replace("-", " ").split())
+class LogFile(NamedTuple):
+    format: Literal["Parquet", "JSON lines", "JSON", "text"]
+    data: io.BufferedReader  # decompressed
+    encoding: str
+    stored: IO[bytes]
+
+    def text(self) -> IO[str]:
+        return io.TextIOWrapper(self.data, self.encoding, newline="")
+
+
+@contextlib.contextmanager
+def open_log(path: str, encoding: str) -> Iterator[LogFile]:
+    """A byte-order mark overrides `encoding`."""
+    suffixes = [suffix.lower() for suffix in PurePosixPath(path).suffixes] or [""]
+    if suffixes[-1] in (".xlsx", ".xls", ".ods", ".avro", ".orc", ".tar", ".tgz"):
+        raise ClickloopError(f"cannot read {path}: save it as CSV, JSON lines or Parquet")
+    with reading(path), fsspec.open(path, "rb", expand=False) as stored:
+        data = _decompressed(stored, suffixes[-1])
+        start = data.peek(64)[:256]
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        elif start.startswith(codecs.BOM_UTF8):
+            encoding = "utf-8-sig"
+        opening = "".join(start.decode(encoding, "ignore").split())
+        if start.startswith(b"PAR1") or {".parquet", ".pq"}.intersection(suffixes):
+            yield LogFile("Parquet", data, encoding, stored)
+        elif opening.startswith('[{"'):
+            yield LogFile("JSON", data, encoding, stored)
+        elif opening.startswith('{"') or {".jsonl", ".ndjson", ".json"}.intersection(suffixes):
+            yield LogFile("JSON lines", data, encoding, stored)
+        else:
+            yield LogFile("text", data, encoding, stored)
+
+
+def _decompressed(stored: Any, suffix: str) -> io.BufferedReader:
+    data: Any = io.BufferedReader(stored, _BUFFER)
+    if suffix in _ARROW_CODECS:
+        import pyarrow
+
+        data = pyarrow.CompressedInputStream(data, _ARROW_CODECS[suffix])
+    elif codec := "gzip" if data.peek(2).startswith(b"\x1f\x8b") else infer_compression(suffix):
+        data = compr[codec](data, mode="rb")
+    return io.BufferedReader(data, _BUFFER)
 
 
 def read_rows(
-    path: str, source: SourceConfig, columns: Sequence[str] | None, wanted: set[str], key: str
+    path: str,
+    source: SourceConfig,
+    columns: Sequence[str] | None,
+    wanted: set[str] | None,
+    key: str,
+    tell: Callable[[int], None] | None = None,
 ) -> Iterator[Row]:
-    """Reads JSON lines, Parquet or, by default, delimited text.
+    """Reads JSON, Parquet or, by default, delimited text.
 
-    `wanted` has the `column_key` of every column that is needed. A text file's header is the first
-    line that names the column `key`, unless `columns` stands in for a header.
+    `wanted` has the `column_key` of every column that is needed. A text file's header is a line
+    that names the column `key`, unless `columns` stands in for a header. `tell` is told now and
+    then how many of the stored bytes have been read.
     """
-    suffixes = {suffix.lower() for suffix in PurePosixPath(path).suffixes}
-    try:
-        with fsspec.open(path, "rb", compression="infer", expand=False) as file:
-            if suffixes & {".parquet", ".pq"}:
-                yield from _parquet(path, file, wanted)
-            elif suffixes & {".jsonl", ".ndjson", ".json"}:
-                yield from _json_lines(path, file)
-            else:
-                text = io.TextIOWrapper(file, source.encoding, newline="")
-                yield from _delimited(path, text, source, columns, key)
-    except FileNotFoundError:
-        raise ClickloopError(f"{path}: no such file") from None
-    except UnicodeError as error:
-        raise ClickloopError(
-            f"{path} is not {source.encoding} text ({error}): set source.encoding"
-        ) from None
-    except (OSError, EOFError, LookupError, ValueError, ImportError) as error:
-        raise ClickloopError(f"cannot read {path}: {error}") from None
+    with open_log(path, source.encoding) as file:
+        rows: Iterable[Row]
+        if file.format == "Parquet":
+            rows = _parquet(path, file.data, wanted)
+        elif file.format == "text":
+            found = read_delimited(path, file.text(), source, columns, wanted or set(), key)
+            rows = (Row(*row) for row in found)
+        else:
+            rows = _json(path, file)
+        for number, row in enumerate(rows):
+            if tell and not number % 1024 and file.stored.seekable():
+                tell(file.stored.tell())
+            yield row
 
 
-def _parquet(path: str, file: IO[bytes], wanted: set[str]) -> Iterator[Row]:
+def _parquet(path: str, file: IO[bytes], wanted: set[str] | None) -> Iterator[Row]:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.ParquetFile(file)
-    names = [name for name in table.schema_arrow.names if column_key(name) in wanted]
-    batches = table.iter_batches(8192, columns=names, use_threads=False)
+    table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20)
+    names = [n for n in table.schema_arrow.names if wanted is None or column_key(n) in wanted]
+    batches = table.iter_batches(4096, columns=names, use_threads=False)
     rows = (
         row
         for batch in batches
@@ -79,7 +124,7 @@ def _in_microseconds(batch: Any) -> Any:
     import pyarrow
 
     fields = [
-        field.with_type(pyarrow.timestamp("us"))
+        field.with_type(pyarrow.timestamp("us", field.type.tz and "+00:00"))
         if pyarrow.types.is_timestamp(field.type)
         else field
         for field in batch.schema
@@ -87,75 +132,22 @@ def _in_microseconds(batch: Any) -> Any:
     return batch.cast(pyarrow.schema(fields), safe=False)
 
 
-def _json_lines(path: str, file: IO[bytes]) -> Iterator[Row]:
+def _json(path: str, file: LogFile) -> Iterator[Row]:
     decode = msgspec.json.Decoder(dict[str, Any]).decode
-    for number, line in enumerate(file, 1):
+    unit, lines = "line", iter(file.data)
+    if file.format == "JSON":
+        items = msgspec.json.decode(file.text().read(), type=list[msgspec.Raw])
+        unit, lines = "item", map(bytes, items)
+    elif not codecs.lookup(file.encoding).name.startswith("utf-8"):
+        lines = map(str.encode, file.text())
+    for number, line in enumerate(lines, 1):
         if line := line.removeprefix(codecs.BOM_UTF8).strip():
-            origin = f"{path} line {number}"
+            origin = f"{path} {unit} {number}"
+            if number == 1 and line == b"{":
+                raise ClickloopError(f"{origin}: write each object on one line, as `jq -c` does")
             try:
-                yield Row(origin, decode(line), line)
+                yield Row(origin, decode(line), line, None, True)
             except ValueError as error:
                 yield Row(origin, {}, line, f"it is not one JSON object: {error}")
             except RecursionError:
                 yield Row(origin, {}, line, "it is nested too deeply")
-
-
-def _delimited(
-    path: str, text: IO[str], source: SourceConfig, columns: Sequence[str] | None, key: str
-) -> Iterator[Row]:
-    csv.field_size_limit(MAX_RECORD_BYTES)
-    top = list(itertools.islice(text, _TITLE_LINES))
-    if not any(line.strip() for line in top):
-        return
-    delimiter, names, skipped = _layout(path, top, source.delimiter or _DELIMITERS, columns, key)
-    # Tab-separated logs are seldom quoted, and then a quotation mark is just a character.
-    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and columns else csv.QUOTE_MINIMAL
-    lines = itertools.chain(top[skipped:], text)
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
-    nulls, width, line = dict.fromkeys(source.null), len(names), skipped
-    try:
-        for cells in reader:
-            first_line, line = line + 1, skipped + reader.line_num
-            origin = f"{path} line {first_line}"
-            values = list(map(str.strip, cells))
-            if not any(values) or values[:width] == names:
-                continue
-            if line > first_line and any(_holds_rows(cell, delimiter, width) for cell in cells):
-                raise ClickloopError(f"{origin}: a quotation mark takes in the rows below it")
-            data = delimiter.join(cells).encode()
-            if len(values) < width or any(values[width:]):
-                yield Row(origin, {}, data, f"it has {len(values)} cells for {width} columns")
-            else:
-                found = map(nulls.get, values, values)
-                yield Row(origin, dict(zip(names, found, strict=False)), data)
-    except csv.Error as error:
-        # After a stray quotation mark, where the rows begin and end is anyone's guess.
-        raise ClickloopError(f"{path} line {line + 1}: {error}; check its quotes") from None
-
-
-def _holds_rows(cell: str, delimiter: str, width: int) -> bool:
-    """Two stray quotes in one column make a cell with a row's delimiters for each line break."""
-    return 0 < cell.count("\n") * (width - 1) == cell.count(delimiter)
-
-
-def _layout(
-    path: str, top: list[str], delimiters: str, columns: Sequence[str] | None, key: str
-) -> tuple[str, list[str], int]:
-    """The delimiter, the column names, and how many lines come before the rows."""
-    for number, line in enumerate(top):
-        splits = [
-            (d, [c.strip() for c in next(csv.reader([line], delimiter=d), [])]) for d in delimiters
-        ]
-        for delimiter, cells in sorted(splits, key=lambda split: -len(split[1])):
-            if columns and len(cells) == len(columns):
-                return delimiter, list(columns), 0
-            if not columns and column_key(key) in map(column_key, cells):
-                while not cells[-1]:
-                    cells.pop()
-                return delimiter, cells, number + 1
-    if columns:
-        raise ClickloopError(f"{path}: no line has the {len(columns)} cells of source.columns")
-    raise ClickloopError(
-        f"{path}: no header has the column {key!r}; the file starts {top[0].strip()!r:.200}. "
-        "Name the ads' column in source.ad_id or, if there is no header, list source.columns"
-    )

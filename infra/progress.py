@@ -1,0 +1,35 @@
+"""How far a long job has come: a bar on a terminal, and a line now and then anywhere else."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import Progress
+
+_LINE_INTERVAL = 5.0  # seconds
+
+_log = logging.getLogger("clickloop")
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int, hidden: bool = False) -> Iterator[Callable[[int], None]]:
+    """Yields a function that is to be told how much of `total` is done."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with Progress(
+            console=console, transient=True, redirect_stdout=False, disable=hidden
+        ) as bar:
+            task = bar.add_task(label, total=total or None)
+            yield lambda done: bar.update(task, completed=done)
+        return
+    started = told = time.monotonic()
+
+    def tell(done: int) -> None:
+        nonlocal told
+        if (now := time.monotonic()) - told >= _LINE_INTERVAL and 0 < done < total:
+            told, left = now, (now - started) * (total - done) / done
+            _log.info("%s: %d%%, about %.0f s left", label, 100 * done / total, left)
+
+    yield tell
