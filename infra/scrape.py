@@ -1,16 +1,14 @@
-"""Reads the metrics of the services on this machine."""
+"""Reads the metrics of the services that share this `home`."""
 
 import contextlib
 import http.client
-import json
-import os
 from dataclasses import dataclass, field
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from clickloop.config import Config
-from clickloop.metrics import target_file
+from clickloop.metrics import Target, listed_targets, read_target, target_file
 
 
 @dataclass
@@ -33,21 +31,23 @@ class Scrape:
         return totals
 
 
-def scrape(config: Config, pid: int) -> Scrape | None:
-    """None if the process lists no target, has died, or does not answer."""
+def scrape_target(target: Target | None) -> Scrape | None:
+    """None if the process has died, or does not answer."""
+    if not (target and target.alive and target.address):
+        return None
     try:
-        target = json.loads(target_file(config, pid).read_text())[0]
-        os.kill(pid, 0)
-        address = target["targets"][0]
-        with contextlib.closing(http.client.HTTPConnection(address, timeout=3)) as connection:
-            connection.request("GET", "/metrics")
-            families = text_string_to_metric_families(connection.getresponse().read().decode())
+        with contextlib.closing(http.client.HTTPConnection(target.address, timeout=3)) as client:
+            client.request("GET", "/metrics")
+            families = text_string_to_metric_families(client.getresponse().read().decode())
         samples = [sample for family in families for sample in family.samples]
     except (OSError, ValueError, http.client.HTTPException):
         return None
-    return Scrape(target["labels"]["service"], pid, address, samples)
+    return Scrape(target.service, target.pid, target.address, samples)
+
+
+def scrape(config: Config, pid: int) -> Scrape | None:
+    return scrape_target(read_target(target_file(config, pid)))
 
 
 def scrape_all(config: Config) -> list[Scrape]:
-    pids = sorted(int(path.stem) for path in target_file(config, 0).parent.glob("*.json"))
-    return [found for pid in pids if (found := scrape(config, pid))]
+    return list(filter(None, map(scrape_target, listed_targets(config))))
