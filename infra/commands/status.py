@@ -1,52 +1,176 @@
-"""`status`: what is running, how far behind it is, and what has been rejected."""
+"""`status`: whether all is healthy and, if not, why."""
 
+import socket
+import sys
+import time
 from argparse import Namespace
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from confluent_kafka import KafkaException
+
+from clickloop.config import Config
 from clickloop.config_file import load_config
+from clickloop.errors import ClickloopError
 from clickloop.kafka import Kafka
+from clickloop.metrics import is_locked, listed_targets
+from infra import health
 from infra.display import describe
 from infra.output import print_json, printable, show, table
-from infra.rejects import tally_rejects
-from infra.scrape import scrape_all
+from infra.rejects import RejectTally, tally_rejects
+from infra.scrape import scrape_target
+from trainer.folder import Folder
 from trainer.registry import Registry
 
+_PATIENCE = 3.0  # seconds: for Kafka's answer, or a lease's renewal
 _RECENT_REJECTS = 100_000  # offsets of each partition that are read
-_CAUSES = 10
+_CAUSES = 5
+_USUAL = ("worker", "trainer", "replay", "server")
 
 
 def status(arguments: Namespace) -> None:
-    config = load_config()
-    kafka, registry, services = Kafka(config), Registry(config), scrape_all(config)
-    lag = kafka.unjoined(kafka.ends(kafka.places(*kafka.inputs)))
-    ends = kafka.ends(kafka.places(kafka.topic("rejects")))
-    recent = {number: max(0, end - _RECENT_REJECTS) for (_, number), end in ends.items()}
-    rejects = tally_rejects(kafka, recent)
-    version, champion = max(registry.versions(), default=None), registry.pointer().champion
+    look = _Look(load_config())
+    problems = sorted(dict.fromkeys(look.problems), key=lambda problem: problem.severity)
+    faults = sum(problem.severity == "critical" for problem in problems)
     if arguments.json:
-        running: list[dict[str, Any]] = [
-            {"service": s.service, "pid": s.pid, "metrics": s.address, "state": describe(s)}
-            for s in services
-        ]
-        print_json(
-            {
-                "brokers": kafka.brokers,
-                "services": running,
-                "lag": lag,
-                "version": version,
-                "champion": champion,
-                "rejects": rejects.count,
-                "causes": rejects.causes(),
-            }
+        print_json({"healthy": not faults, "problems": problems} | look.facts)
+    else:
+        show("NOT HEALTHY" if faults else "Working, with warnings" if problems else "Healthy")
+        if problems:
+            show(table(["", "", ""], ([p.severity, p.alert, p.message] for p in problems)))
+        show("", table(["", ""], look.rows()))
+        causes = look.rejects.causes()
+        for cause in causes[:_CAUSES]:
+            show(f"  {cause}", f"    {printable(cause.data)[:150]}")
+        if len(causes) > _CAUSES:
+            show(f"  and {len(causes) - _CAUSES} more: see `clickloop status --json`")
+    if faults:
+        sys.exit(1)
+
+
+class _CommittedKafka(Kafka):
+    """Never waits for an open transaction, whose worker may be dead."""
+
+    def ends(
+        self, places: list[tuple[str, int]], timeout: float = _PATIENCE, committed: bool = True
+    ) -> dict[tuple[str, int], int]:
+        return super().ends(places, timeout, committed)
+
+
+class _Look:
+    """A part that cannot be reached is a problem, and its facts stay None."""
+
+    def __init__(self, config: Config) -> None:
+        self.problems: list[health.Problem] = []
+        self.rejects = RejectTally()
+        self.facts: dict[str, Any] = dict.fromkeys(
+            ("brokers", "services", "workers", "lag", "version", "champion", "rejects")
         )
-        return
-    rows = [["Kafka", kafka.brokers]]
-    rows.append(["not yet joined", ", ".join(f"{n:,} of {topic}" for topic, n in lag.items())])
-    for name in ("worker", "trainer", "replay"):
-        states = [f"{describe(s)} (pid {s.pid})" for s in services if s.service == name]
-        rows += [[name, state] for state in states or ["not running from this folder"]]
-    rows.append(["registry", f"newest version {version or 'none'}, champion {champion or 'none'}"])
-    rows.append(["rejects", f"{rejects.count:,}" + " among the latest" * any(recent.values())])
-    show(table(["", ""], rows))
-    for cause in rejects.causes()[:_CAUSES]:
-        show(f"  {cause}", f"    {printable(cause.data)[:150]}")
+        self._lines: dict[str, str] = {}
+        self._killed: set[str] = set()
+        self._unlisted = dict.fromkeys(_USUAL, "not running from this folder")
+        self._services(config)
+        for alert, part in (("KafkaDown", self._kafka), ("RegistryDown", self._registry)):
+            try:
+                part(config)
+            except (ClickloopError, OSError) as error:
+                self.problems.append(health.critical(alert, str(error)))
+        free, used = health.disk_room(config.home)
+        self.problems += health.disk_problems(config.home, free, used)
+        self._lines["disk"] = f"{free / 2**30:,.1f} GiB free, of {(free + used) / 2**30:,.0f}"
+        self.facts |= {"causes": self.rejects.causes(), "disk_free": free}
+
+    def rows(self) -> Iterable[list[str]]:
+        services = self.facts["services"]
+        for name in dict.fromkeys([*_USUAL, *(service["service"] for service in services)]):
+            own = [service for service in services if service["service"] == name]
+            for service in own:
+                host = f" on {service['host']}" * (service["host"] != socket.gethostname())
+                yield [name, f"{service['state']} (pid {service['pid']}{host})"]
+            if not own:
+                yield [name, self._unlisted[name]]
+        for name in ("Kafka", "not yet joined", "registry", "disk", "rejects"):
+            yield [name, self._lines.get(name, "unknown")]
+
+    def _services(self, config: Config) -> None:
+        targets, self.facts["services"] = listed_targets(config), []
+        with ThreadPoolExecutor(16) as pool:
+            scrapes = list(pool.map(scrape_target, targets))
+        for target, scrape in zip(targets, scrapes, strict=True):
+            self.problems += health.service_problems(target, scrape)
+            if not target.alive:
+                self._killed.add(target.service)
+            else:
+                silent = "does not answer" if target.address else "running"
+                self.facts["services"].append(
+                    {
+                        "service": target.service,
+                        "pid": target.pid,
+                        "host": target.host,
+                        "metrics": target.address,
+                        "state": describe(scrape) if scrape else silent,
+                    }
+                )
+
+    def _kafka(self, config: Config) -> None:
+        kafka = _CommittedKafka(config)
+        self.facts["brokers"] = self._lines["Kafka"] = kafka.brokers
+        try:
+            kafka.admin.list_topics(timeout=_PATIENCE)
+            workers = _workers(kafka)  # first: asking offsets of a new coordinator crashes
+            lag = kafka.unjoined(kafka.ends(kafka.places(*kafka.inputs)))
+            ends = kafka.ends(kafka.places(kafka.topic("rejects")))
+            recent = {number: max(0, end - _RECENT_REJECTS) for (_, number), end in ends.items()}
+            self.rejects = tally_rejects(kafka, recent)
+        except KafkaException as error:
+            raise ClickloopError(
+                f"Kafka at {kafka.brokers} fails ({error.args[0].str()}): "
+                "start it, or set kafka.brokers; `clickloop check` says more"
+            ) from None
+        self.facts |= {"lag": lag, "workers": workers, "rejects": self.rejects.count}
+        self.problems += health.join_problems(lag, workers)
+        self._unlisted["worker"] = f"{workers} running elsewhere" if workers else "not running"
+        self._lines["not yet joined"] = ", ".join(f"{n:,} of {topic}" for topic, n in lag.items())
+        among = " among the latest" * any(recent.values())
+        self._lines["rejects"] = f"{self.rejects.count:,}{among}"
+
+    def _registry(self, config: Config) -> None:
+        registry = Registry(config)
+        version, pointer = max(registry.versions(), default=None), registry.pointer()
+        self.facts |= {"version": version, "champion": pointer.champion}
+        when = f" ({health.ago(registry.manifest(version).published / 1000)})" if version else ""
+        self._lines["registry"] = (
+            f"newest version {version or 'none'}{when}, champion {pointer.champion or 'none'}"
+            + " (pinned)" * pointer.pinned
+        )
+        idle = [name for name in ("trainer", "replay") if not _in_use(registry.folder, name)]
+        for name in ("trainer", "replay"):
+            self._unlisted[name] = "not running" if name in idle else "running elsewhere"
+        self.problems += health.registry_problems(registry, set(idle) - self._killed)
+
+
+def _workers(kafka: Kafka) -> int:
+    """The members of the join's group, once its coordinator has been chosen."""
+    group, deadline = kafka.join_group, time.monotonic() + 3 * _PATIENCE
+    while True:
+        try:
+            found = kafka.admin.describe_consumer_groups([group], request_timeout=3 * _PATIENCE)
+            return len(found[group].result().members)
+        except KafkaException as error:
+            if "COORDINATOR" not in error.args[0].name() or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def _in_use(folder: Folder, service: str) -> bool:
+    """Whether that service, on any machine, holds what `trainer.lock.sole` takes."""
+    if folder.local:
+        return is_locked(folder.local / f"{service}.lock")
+    lease = f"leases/{service}/{max(folder.numbers(f'leases/{service}'), default=0)}"
+    held, deadline = folder.read(lease), time.monotonic() + _PATIENCE
+    while held and time.monotonic() < deadline:
+        time.sleep(0.2)
+        if (now := folder.read(lease)) != held:
+            return bool(now)
+    return False
