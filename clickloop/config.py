@@ -108,6 +108,7 @@ class TrainConfig:
 class ReplayConfig:
     requests: int = 20_000
     least_requests: int = 1000
+    canary_requests: int = 5000
     deadline: Duration = Duration(UNITS["h"])
     judge: Literal["stacked", "probit", "trees"] = "stacked"
     promotion: Literal["automatic", "manual"] = "automatic"
@@ -117,6 +118,7 @@ class ReplayConfig:
             1 <= self.least_requests <= self.requests,
             "replay.least_requests must be from 1 to replay.requests",
         )
+        require(self.canary_requests >= 1, "replay.canary_requests must be at least 1")
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,6 @@ class Served(msgspec.Struct, gc=False, frozen=True):
     """What `clickloop serve` adds to the impressions that it logs."""
 
     auction: dict[str, int | float]  # with the reserves that were drawn for this request
-    canary: bool = False
 
 
 class Bidders(msgspec.Struct, gc=False):

@@ -37,6 +37,16 @@ class Evidence(msgspec.Struct):
     unsupported: float = 0.0  # the share of revenue that moves to ads or slots hardly ever shown
 
 
+class Canary(msgspec.Struct):
+    """An A/B test of a challenger whose verdict would otherwise have been withheld."""
+
+    control: str  # what the other users were served by
+    requests: int
+    control_requests: int
+    predicted: dict[str, Delta]  # by replay, before the test
+    measured: dict[str, Delta]
+
+
 class Verdict(msgspec.Struct):
     format: Literal[1]
     model: str  # as in "dstn/42"
@@ -45,3 +55,4 @@ class Verdict(msgspec.Struct):
     reason: str
     time: int  # wall-clock milliseconds
     evidence: Evidence
+    canary: Canary | None = None

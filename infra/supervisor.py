@@ -1,4 +1,4 @@
-"""Runs the worker, the trainer and replay as child processes, and ends them in order."""
+"""Runs the services as child processes, and ends them in order."""
 
 import contextlib
 import os
@@ -15,11 +15,13 @@ from infra.display import Display
 from infra.process import Child
 from infra.scrape import Scrape, scrape
 
-_CLICKLOOP = (sys.executable, "-P", "-m", "infra")  # -P: the user's folder must not shadow ours
-_SERVICES = {
-    "worker": (sys.executable, "-P", "-m", "faust", "-A", "stream", "worker", "-l", "warn"),
+PYTHON = (sys.executable, "-P", "-m")  # -P: the user's folder must not shadow ours
+_CLICKLOOP = (*PYTHON, "infra")
+SERVICES: dict[str, Sequence[str]] = {
+    "worker": (*PYTHON, "faust", "-A", "stream", "worker", "-l", "warn"),
     "trainer": (*_CLICKLOOP, "train"),
     "replay": (*_CLICKLOOP, "replay"),
+    "server": (*_CLICKLOOP, "serve"),
 }
 _INTERVAL = 0.4  # seconds
 
@@ -46,15 +48,16 @@ class Supervisor:
         self._cleanup = cleanup
         self._watched: dict[str, Child] = {}
         self._ending: set[str] = set()  # those that may now exit, if they do so with 0
-        self._scrapes: dict[str, Scrape | None] = dict.fromkeys(_SERVICES)
+        self._scrapes: dict[str, Scrape | None] = {}
 
     def watch(self, child: Child) -> None:
         self._watched[child.name] = child
 
-    def start_services(self) -> None:
-        """With a fixed `metrics.port`, the services take it and the two after it."""
+    def start_services(self, services: Mapping[str, Sequence[str]]) -> None:
+        """With a fixed `metrics.port`, the services take it and those after it."""
+        self._scrapes = dict.fromkeys(services)
         port = self._config.metrics.port
-        for offset, (name, command) in enumerate(_SERVICES.items()):
+        for offset, (name, command) in enumerate(services.items()):
             self._start(name, command, CLICKLOOP_METRICS__PORT=str(port and port + offset))
 
     def run_forever(self) -> None:
@@ -63,10 +66,13 @@ class Supervisor:
     def wait_for_services(self) -> None:
         self._wait("starting", lambda: all(self._scrapes.values()))
 
-    def feed(self, arguments: Sequence[str]) -> None:
+    def feed(self, arguments: Sequence[str], stage: str = "feeding") -> None:
         """Runs a `clickloop` command that sends a finite feed."""
         self._start("feed", [*_CLICKLOOP, *arguments])
-        self._end("feed", "feeding", None)
+        self._end("feed", stage, None)
+
+    def end_server(self) -> None:
+        self._end("server", "logging the last pages", signal.SIGTERM)
 
     def drain(self) -> None:
         """Lets each service finish what the one before it has left."""
@@ -81,10 +87,10 @@ class Supervisor:
         self._end("replay", "judging the rest", signal.SIGUSR1)
 
     def warnings(self) -> list[str]:
-        """The last few that the trainer and replay have logged."""
+        """The last few that the services have logged."""
         return [
             f"{name}: {line.removeprefix('warning: ')}"
-            for name in ("trainer", "replay")
+            for name in self._scrapes
             for line in self._watched[name].last_lines(200)
             if line.startswith("warning: ")
         ][-5:]

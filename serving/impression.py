@@ -64,7 +64,6 @@ def encode(
     ads: list[Any],
     shown: list[int],
     sale: Sale,
-    canary: bool,
     given: Encoding,
     wire: Encoding,
 ) -> bytes:
@@ -88,7 +87,7 @@ def encode(
         "ads": winners,
         "candidates": ads,
         "model": page.model,
-        "served/1": Served(sale.settings, canary),
+        "served/1": Served(sale.settings),
     }
     data = pack(event, wire)
     if len(data) > MAX_RECORD_BYTES:

@@ -122,9 +122,7 @@ class Ranker:
         page = RankedPage(request_id, visit.user_id or None, visit.time, model, version, placed)
         bidders = impression.bidders(ads, sale, shown, derived, roster.crowned)
         wire = self._config.kafka.format
-        logged = impression.encode(
-            page, visit.context, bidders, shown, sale, bool(canary), encoding, wire
-        )
+        logged = impression.encode(page, visit.context, bidders, shown, sale, encoding, wire)
         return page, logged
 
     def history(self, user_id: str) -> UserHistory:
@@ -153,7 +151,8 @@ def _no_model(roster: Roster) -> str:
 
 
 def _is_spent(ad: Any) -> bool:
-    return ad.spent is not None and ad.budget is not None and ad.spent >= ad.budget
+    known = ad.spent is not None and ad.budget is not None and ad.campaign is not None
+    return known and ad.spent >= ad.budget
 
 
 def _by_id(request: RankRequest) -> list[Any]:

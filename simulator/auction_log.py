@@ -1,8 +1,10 @@
 """Logged auctions, rebuilt as arrays so that they can be run again."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, get_args
 
 import msgspec
@@ -11,14 +13,15 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from clickloop.ads import AdHasher
-from clickloop.errors import BadRecord
+from clickloop.config import AuctionConfig
+from clickloop.errors import BadRecord, ClickloopError
 from clickloop.events import Bidder, Bidders, Decoder
 from clickloop.features import Fields, Hasher
 from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
 from serving.auction import LOST, Bids, Floats, Ints
 from serving.ranking import Requests
-from trainer.derived import Counters, ad_keys
+from trainer.derived import Counters, ad_keys, ids_of
 
 NONE = 0
 """The key of a missing campaign or value."""
@@ -55,6 +58,9 @@ class AuctionLog:
     shadow_pctrs: Floats
     pctrs: Floats  # [passes, candidates]; a winner keeps its last
     names: dict[int, str] = field(default_factory=dict)  # of the campaigns and values
+    settings: dict[AuctionConfig, NDArray[np.bool_]] = field(default_factory=dict)
+    """Those that `clickloop serve` logged, each with the requests that it ran under them."""
+    by_versions: int = 0  # requests that it ranked with a version
 
     def wherever(self, faults: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """For each request, whether any of its candidates has a fault."""
@@ -110,6 +116,9 @@ class Rebuilder:
         places = sorted(range(len(order)), key=order.__getitem__)[: len(page.ad_ids)]
         context = event.context or {}
         read = _Read(page, [listed[k] for k in order], places, _text(context.get(self._by)))
+        if event.served:
+            read.settings = _settings(*event.served.auction.items())
+            read.by_version = bool(event.model)
         if self._hash_context and hash_ads:
             read.context = self._hash_context(page.user_id, context)
             read.packed = hash_ads(read.bidders)[1]
@@ -134,6 +143,8 @@ class Rebuilder:
             requests.unclicked = [page.unclicked for page in pages]
         if self._counters:
             requests.derived = self._counters.derive(pages, ad_keys(requests.ads), sizes)
+            if served := [k for k, ad in enumerate(ads) if ad.derived]:
+                requests.derived[served] = ids_of(np.array([ads[k].derived for k in served]))
         campaigns, values = [ad.campaign for ad in ads], [r.value for r in read]
         return AuctionLog(
             requests,
@@ -152,6 +163,8 @@ class Rebuilder:
             np.array([ad.shadow_pctr for ad in ads], float),
             _by_pass(ads),
             {key_of(str(name)): str(name) for name in {*campaigns, *values} - {None}},
+            _by_settings(read),
+            sum(r.by_version for r in read),
         )
 
     def _keyed(self, names: list[Any]) -> Ints:
@@ -169,6 +182,24 @@ class _Read:
     value: str | None
     context: bytes = b""
     packed: tuple[bytes, ...] = ()
+    settings: AuctionConfig | None = None
+    by_version: bool = False
+
+
+@lru_cache(1024)
+def _settings(*items: tuple[str, float]) -> AuctionConfig:
+    try:
+        return msgspec.convert(dict(items), AuctionConfig)
+    except (msgspec.ValidationError, ClickloopError) as error:
+        raise BadRecord(f"its logged settings: {error}") from None
+
+
+def _by_settings(read: list[_Read]) -> dict[AuctionConfig, NDArray[np.bool_]]:
+    masks: dict[AuctionConfig, NDArray[np.bool_]] = defaultdict(lambda: np.zeros(len(read), bool))
+    for number, own in enumerate(read):
+        if own.settings:
+            masks[own.settings][number] = True
+    return dict(masks)
 
 
 def _text(value: object) -> str | None:

@@ -17,12 +17,16 @@ from clickloop.records import Auction
 from clickloop.signals import Signals
 from clickloop.verdict import Verdict
 from simulator import metrics
+from simulator.canary import Experiment
 from simulator.gate import infidelity, next_to_judge
 from simulator.trial import Trial, dismiss
-from simulator.unseen import UnseenAuctions
+from simulator.unseen import UnseenAuctions, reader_from_now
 from trainer.manifest import Manifest, split_name
 from trainer.orders import Pointer
 from trainer.registry import DamagedVersion, Registry
+
+_SWAP = 5000  # milliseconds within which a server takes a canary up
+_UNTRIED = 100  # pages that should have been the canary's, after which no server is running it
 
 _log = logging.getLogger("clickloop")
 
@@ -35,6 +39,7 @@ class ReplayConsumer:
         self._kafka = Kafka(config)
         self._kafka.ensure_topics()
         self._announcer = Announcer(self._kafka, "verdicts")
+        self._told: str | None = None
 
     def run(self) -> None:
         registry, signals, settings = self._registry, self._signals, self._config.replay
@@ -44,7 +49,7 @@ class ReplayConsumer:
             draining = signals.drain  # read first: by then the last version is in the registry
             waiting = self._waiting()
             metrics.WAITING.set(len(waiting))
-            metrics.champion(registry.pointer().champion)
+            self._tell_champion(registry.pointer().champion)
             if waiting:
                 enough = settings.least_requests if draining else settings.requests
                 kept = waiting[-max(1, self._config.train.keep - 1) :]  # safe from the next pruning
@@ -53,6 +58,14 @@ class ReplayConsumer:
                 return
             else:
                 time.sleep(0.25)
+
+    def _tell_champion(self, name: str | None) -> None:
+        if name and name != self._told:
+            self._told = name
+            metrics.champion(name)
+            with contextlib.suppress(DamagedVersion):
+                published = self._registry.manifest(split_name(name)[1]).published
+                metrics.CHAMPION_PUBLISHED.set(published / 1000)
 
     def _waiting(self) -> list[Manifest]:
         manifests, orders = [], self._registry.orders()
@@ -70,7 +83,7 @@ class ReplayConsumer:
     def _judge(self, challenger: Manifest, waiting: list[Manifest]) -> None:
         registry = self._registry
         pointer = registry.pointer()
-        registry.point(msgspec.structs.replace(pointer, judging=challenger.version))
+        registry.point(msgspec.structs.replace(pointer, judging=challenger.version, canary=None))
         for older in waiting[: waiting.index(challenger)]:
             why = f"version {challenger.version} was ready before its turn came"
             self._record(older, dismiss(older, pointer.champion, "superseded", why))
@@ -89,6 +102,14 @@ class ReplayConsumer:
             return
         with metrics.SECONDS.time():
             verdicts = trial.verdicts(auctions, self._crowns(pointer))
+        del auctions
+        if self._config.serve.canary and not pointer.pinned and (first := trial.doubtful(verdicts)):
+            experiment = self._canary(first.model, pointer.obeyed)
+            if self._interrupted(pointer.obeyed):
+                return
+            if experiment.canary:
+                with metrics.SECONDS.time():
+                    verdicts[verdicts.index(first)] = trial.settled(first, experiment)
         if registry.orders().serial == pointer.obeyed:
             self._record(challenger, verdicts)
 
@@ -118,6 +139,31 @@ class ReplayConsumer:
                     break
         return auctions
 
+    def _canary(self, challenger: str, obeyed: int) -> Experiment:
+        """Has the server try a challenger, until enough of its pages have come or the deadline."""
+        config, started = self._config, time.time_ns() // 10**6
+        deadline = started + config.join.window + config.replay.deadline
+        experiment = Experiment(challenger, config.auction.mainline_slots, config.replay.requests)
+        untried = 0  # pages that no server gave the challenger a share of
+        with contextlib.closing(reader_from_now(self._kafka)) as reader:
+            self._offer(challenger, deadline)
+            _log.info("%s: in doubt, so it goes to the canary", challenger)
+            while experiment.canary < config.replay.canary_requests:
+                over = self._signals.drain or reader.feed_ended or time.time() * 1000 > deadline
+                if over or self._interrupted(obeyed) or untried * config.serve.canary > _UNTRIED:
+                    break
+                for received in reader.read():
+                    experiment.add(received.record)
+                    untried += not experiment.canary and received.time > started + _SWAP
+                metrics.GATHERED.set(experiment.canary)
+        self._offer(None, 0)
+        return experiment
+
+    def _offer(self, canary: str | None, until: int) -> None:
+        pointer = self._registry.pointer()
+        pointer.canary, pointer.canary_until = canary if pointer.judging else None, until
+        self._registry.point(pointer)
+
     def _record(self, manifest: Manifest, verdicts: list[Verdict]) -> None:
         self._registry.record(manifest.version, verdicts)
         self._act_on(verdicts)
@@ -130,10 +176,10 @@ class ReplayConsumer:
         pointer = self._registry.pointer()
         winners = [verdict.model for verdict in verdicts if verdict.verdict == "promote"]
         if pointer.judging == split_name(verdicts[0].model)[1]:
-            pointer.judging = None
+            pointer.judging = pointer.canary = None
             if winners and self._crowns(pointer):
                 pointer.crown(winners[-1])
             self._registry.point(pointer)
-        metrics.champion(pointer.champion)
+        self._tell_champion(pointer.champion)
         for verdict in verdicts:
             self._announcer.announce(verdict.model, verdict)

@@ -16,7 +16,26 @@ _TOLERANCE = 0.002  # of a price, beside what rounding explains
 def rerun(
     config: AuctionConfig, log: AuctionLog, ledger: Ledger, scored: bool, has_losers: bool
 ) -> int:
-    """How many requests differ. Those that lack a bid or a score are not counted here."""
+    """How many requests differ, each under its logged settings or else under `config`.
+
+    Those that lack a bid or a score are not counted here.
+    """
+    rest = ~np.any([np.zeros(len(log.times), bool), *log.settings.values()], 0)
+    return sum(
+        _differing(settings, own, log, ledger, scored, has_losers)
+        for settings, own in [*log.settings.items(), (config, rest)]
+        if own.any()
+    )
+
+
+def _differing(
+    config: AuctionConfig,
+    requests: NDArray[np.bool_],
+    log: AuctionLog,
+    ledger: Ledger,
+    scored: bool,
+    has_losers: bool,
+) -> int:
     bids, pctrs = log.requests.bids, log.pctrs if scored else np.ones_like(log.pctrs)
     complete = ~log.wherever(np.isnan(bids.bids + pctrs.sum(0)))
     step = _rounding(pctrs[-1], 3)
@@ -40,15 +59,15 @@ def rerun(
     if not has_losers:
         unseen_rival[last_shown(log)] = True
     full = auction(pctrs, bids.floors)
-    differs = compare(full, unseen_rival)
+    differs = compare(full, unseen_rival) & requests
     if step and differs.any():  # rounding may have turned a near tie over
         favour = np.where(log.slots == LOST, -0.5, 0.5 - log.slots / config.slots)
         differs &= compare(auction((pctrs + step * favour).clip(0), bids.floors), unseen_rival)
     if (spent := ledger.maybe_spent(log)).any():
-        requests = bids.requests()
+        own = bids.requests()
         without = auction(pctrs, np.where(spent, np.inf, bids.floors))
-        explained = differs & ~compare(without, log.wherever(spent)[requests])
-        ledger.note_passed_over(log, spent & (full.slots != LOST) & explained[requests])
+        explained = differs & ~compare(without, log.wherever(spent)[own])
+        ledger.note_passed_over(log, spent & (full.slots != LOST) & explained[own])
         differs &= ~explained
     return int((differs & complete).sum())
 

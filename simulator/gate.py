@@ -11,6 +11,7 @@ _MOST_UNSUPPORTED = 0.05
 _NEGLIGIBLE = 0.005  # a relative loss that is not worth a stale champion, however sure it is
 _LIKELY_LOSS = 0.01  # one that is too large to risk, however unsure
 _POSSIBLE_LOSS = 0.02  # one that the interval has to rule out
+_BROKEN = 0.02  # a rise in log loss that no lack of support excuses
 
 
 def next_to_judge(waiting: Sequence[Manifest], requests: int) -> Manifest:
@@ -38,6 +39,8 @@ def decide(evidence: Evidence, successor: bool, least_requests: int) -> tuple[Ou
     if rpm is None:
         outcome, why = _weigh(accuracy, successor)
         return outcome, f"{why}: log loss {loss}; accuracy alone, as no bids or losers are logged"
+    if loss.low > _BROKEN:
+        return "reject", f"much less accurate: log loss {loss}"
     if evidence.unsupported > _MOST_UNSUPPORTED:
         moved = f"{evidence.unsupported:.1%} of revenue"
         return "withheld", f"it moves {moved} to ads, slots or budgets that the log hardly shows"
@@ -46,6 +49,29 @@ def decide(evidence: Evidence, successor: bool, least_requests: int) -> tuple[Ou
     outcome, why = _weigh(rpm, successor)
     unchecked = "; [auction] is unchecked, as no pctr is logged" * (evidence.rerun_error is None)
     return outcome, f"{why}: RPM {rpm}{unchecked}"
+
+
+def worth_a_canary(evidence: Evidence, least_requests: int) -> bool:
+    """Of a withheld verdict: whether only the judge's doubt withheld it."""
+    if infidelity(evidence) or evidence.requests < least_requests or "rpm" not in evidence.delta:
+        return False
+    loss = evidence.delta["log_loss"]
+    worse = map(_shown_worse, [evidence.delta["rpm"], Delta(-loss.value, -loss.high, -loss.low)])
+    return not any(worse)
+
+
+def settle(outcome: Outcome, why: str, measured: Delta | None, direct: bool) -> tuple[Outcome, str]:
+    """From a second decision, on a log with the canary's pages, and what the canary earned.
+
+    Unless the test was `direct`, its control was a champion that has since been bettered.
+    """
+    if measured is None:
+        return outcome, f"after a canary too small to measure, {why}"
+    if _shown_worse(measured):
+        return "reject", f"the canary earned less: RPM {measured}"
+    if outcome == "withheld" and direct and measured.low > 0:
+        return "promote", f"the canary earned more: RPM {measured}"
+    return outcome, f"after a canary, {why}"
 
 
 def infidelity(evidence: Evidence) -> str:

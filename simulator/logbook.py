@@ -26,6 +26,7 @@ class Logbook:
         self.config = config
         self.sheets: Spool[Sheet] = Spool(Sheet.take_changed)
         self.requests = self.unreadable = self.candidates = self.shown = self.clicks = 0
+        self.by_versions = 0  # requests
         self.names: dict[int, str] = {}
         self.values: Counter[int] = Counter()  # requests with each
         self.campaigns: Counter[int] = Counter()  # showings of each
@@ -71,6 +72,7 @@ class Logbook:
         bids, shown = log.requests.bids, log.shown
         self.requests += len(log.times)
         self.unreadable += log.unreadable
+        self.by_versions += log.by_versions
         self.candidates += len(log.ads)
         self.shown += len(shown)
         self.clicks += int(log.labels.sum())

@@ -66,6 +66,21 @@ class Traffic:
         rates[shown] = probabilities(self.logits[shown] + self.handicap(slots[shown], rival))
         return rates
 
+    def revenue(self, placement: Placement) -> float:
+        return float(self.click_rates(placement.slots) @ placement.prices)
+
+    def perfect(self, config: AuctionConfig) -> Placement:
+        """The pages of a model that knows the truth, in as many passes as the auction has."""
+
+        def score(slots: Ints) -> Floats:
+            shown, requests = in_page_order(self.bids, slots)[::-1], self.bids.requests()
+            tops = np.full(len(self.users), -1)
+            tops[requests[shown]] = self.categories[shown]
+            logits = self.logits + self.handicap(0, self.categories == tops[requests])
+            return probabilities(logits[slots == LOST])
+
+        return run_auction(config, self.bids, score, config.passes)
+
 
 class Market:
     def __init__(
@@ -96,6 +111,11 @@ class Market:
         self._catalogue = self._new_ads(ads)
         self._requests = 0
         self.describe = functools.lru_cache(8192)(self._describe)
+
+    def shift_tastes(self) -> None:
+        """Each age takes to other categories, and each device to other formats."""
+        self._age_by_category = np.roll(self._age_by_category, len(_CATEGORIES) // 2, 1)
+        self._device_by_format = np.roll(self._device_by_format, 1, 1)
 
     def _new_ads(self, count: int) -> Any:
         random = self.random

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Sequence
+from itertools import takewhile
 
 from clickloop.config import Config
 from clickloop.records import Auction
-from clickloop.verdict import Evidence, Outcome, Verdict
+from clickloop.verdict import Canary, Evidence, Outcome, Verdict
 from simulator.auction_log import Rebuilder
-from simulator.contenders import Average, Contender, Logged, Version, newest_counters
-from simulator.gate import decide
+from simulator.canary import Experiment
+from simulator.contenders import Average, Contender, Logged, Shadow, Version, newest_counters
+from simulator.gate import decide, settle, worth_a_canary
 from simulator.logbook import Logbook
 from simulator.replay import Replay
 from simulator.settings import Setting
@@ -32,6 +34,8 @@ class Trial:
         self._champion: Version | None = None
         self._counters = newest_counters(registry, [challenger], config.join.window)
         self.manifests = [challenger]
+        self._pairs: dict[str, tuple[Contender, Version]] = {}
+        self._shadowed = False
 
     def oppose(self, registry: Registry, champion: str) -> None:
         manifest = registry.manifest(split_name(champion)[1])
@@ -42,23 +46,62 @@ class Trial:
 
     def verdicts(self, auctions: Sequence[Auction], crowning: bool) -> list[Verdict]:
         """The champion's own successor goes first. If a winner is `crowning`, the next meets it."""
-        config = self._config
-        fields = self.manifests[0].fields | self.manifests[-1].fields
-        logbook = Logbook(config.auction, Rebuilder(fields, self._counters)(auctions))
+        logbook = self._logbook(auctions)
         champion = self._champion or incumbent(logbook)
+        self._shadowed = logbook.has("shadow_pctr") and not logbook.by_versions
         verdicts = []
         for challenger in sorted(self._challengers, key=lambda own: not _succeeds(own, champion)):
-            replay = Replay(logbook, champion, challenger, config.replay.judge)
-            # With no losers there is no choice to make, and no second price.
-            evidence = replay.accuracy()
-            if logbook.has_losers:
-                evidence = replay.run([Setting(challenger=True)])[0].evidence
-            successor = _succeeds(challenger, champion)
-            outcome, why = decide(evidence, successor, config.replay.least_requests)
-            verdicts.append(_verdict(challenger.name, champion.name, outcome, why, evidence))
-            if outcome == "promote" and crowning:
+            verdicts.append(self._try(logbook, champion, challenger))
+            self._pairs[challenger.name] = champion, challenger
+            if verdicts[-1].verdict == "promote" and crowning:
                 champion = challenger
         return verdicts
+
+    def doubtful(self, verdicts: list[Verdict]) -> Verdict | None:
+        """The most hopeful of those that a canary could settle, after the last promotion."""
+        open_ = takewhile(lambda verdict: verdict.verdict != "promote", reversed(verdicts))
+        least = self._config.replay.least_requests
+        hopeful = [
+            verdict
+            for verdict in open_
+            if verdict.verdict == "withheld" and worth_a_canary(verdict.evidence, least)
+            # A canary's pages must also have the incumbent's scores.
+            if self._shadowed or isinstance(self._pairs[verdict.model][0], Version)
+            # A promotion does not wait for a rival that reads as earning less.
+            if verdict.evidence.delta["rpm"].value > 0
+            or all(v.verdict != "promote" for v in verdicts)
+        ]
+        return max(hopeful, key=lambda verdict: verdict.evidence.delta["rpm"].value, default=None)
+
+    def settled(self, first: Verdict, experiment: Experiment) -> Verdict:
+        champion, challenger = self._pairs[first.model]
+        if not isinstance(champion, Version):
+            champion = Shadow(champion.name)
+        verdict = self._try(self._logbook(experiment.auctions), champion, challenger)
+        measured, control = experiment.changes(), self._champion or champion
+        verdict.verdict, verdict.reason = settle(
+            verdict.verdict, verdict.reason, measured.get("rpm"), control is champion
+        )
+        verdict.canary = Canary(
+            control.name, experiment.canary, experiment.control, first.evidence.delta, measured
+        )
+        return verdict
+
+    def _logbook(self, auctions: Sequence[Auction]) -> Logbook:
+        fields = self.manifests[0].fields | self.manifests[-1].fields
+        return Logbook(self._config.auction, Rebuilder(fields, self._counters)(auctions))
+
+    def _try(self, logbook: Logbook, champion: Contender, challenger: Version) -> Verdict:
+        replay = Replay(logbook, champion, challenger, self._config.replay.judge)
+        # With no losers there is no choice to make, and no second price.
+        evidence = replay.accuracy()
+        if logbook.has_losers:
+            evidence = replay.run([Setting(challenger=True)])[0].evidence
+        # Before any champion, the logged scores may be those of a version that stood in for one.
+        stood_in = not isinstance(champion, Version) and 2 * logbook.by_versions > logbook.requests
+        successor = stood_in or _succeeds(challenger, champion)
+        outcome, why = decide(evidence, successor, self._config.replay.least_requests)
+        return _verdict(challenger.name, champion.name, outcome, why, evidence)
 
 
 def incumbent(logbook: Logbook) -> Contender:

@@ -59,6 +59,11 @@ def auctions_between(kafka: Kafka, start: int, end: int) -> Generator[Auction, N
                 yield received.record
 
 
+def reader_from_now(kafka: Kafka) -> PageReader[Auction]:
+    ends = kafka.ends(kafka.places(kafka.topic("auctions")))
+    return PageReader(kafka, Auction, {number: end for (_, number), end in ends.items()})
+
+
 def _reader_from(kafka: Kafka, written: Callable[[int], int]) -> PageReader[Auction]:
     """Starts each partition at a Kafka timestamp."""
     places = kafka.places(kafka.topic("auctions"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from clickloop.config_file import load_config
-from clickloop.errors import ClickloopError
+from clickloop.errors import ClickloopError, require
 from clickloop.events import PAGES
 from clickloop.producer import Producer
 from simulator.market import SETTINGS, Market
@@ -20,6 +20,12 @@ _FILES = ("impressions.jsonl", "clicks.jsonl", "clickloop.toml")
 
 
 def market(arguments: Namespace) -> None:
+    if arguments.live:
+        from infra.commands.live_market import play  # it needs PyTorch, which loads slowly
+
+        require(not arguments.out, "--live calls the server, so it has nothing to write to --out")
+        play(arguments)
+        return
     config = load_config()
     start = time.time_ns() // 10**6 - arguments.requests * INTERVAL - _LAST_CLICK
     source = MarketEvents(Market(abs(arguments.seed)), config.auction, start)

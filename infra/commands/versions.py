@@ -97,7 +97,7 @@ def _last_before(registry: Registry, time: int) -> str:
 def report(arguments: Namespace) -> None:
     config = load_config()
     path = Path(arguments.out) if arguments.out else config.home / "report.html"
-    write_report(Registry(config), path, arguments.explain)
+    write_report(config, path, arguments.explain)
     if arguments.json:
         print_json({"report": str(path.absolute())})
     else:

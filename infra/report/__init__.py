@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from clickloop.config import Config
 from clickloop.verdict import KPIS, Verdict
 from infra.report.chart import Chart, Mark
+from infra.report.market import view_market
 from infra.report.page import MEASURES, write_page
 from infra.summary import Summary, accuracy_cells
+from simulator.scoreboard import Scoreboard
 from trainer.accuracy import Accuracy
 from trainer.manifest import split_name
 from trainer.registry import Registry
@@ -15,15 +18,18 @@ _MOST_POINTS = 400
 _MOST_VERDICTS = 100
 
 
-def write_report(registry: Registry, path: Path, explain: int | None = None) -> None:
+def write_report(config: Config, path: Path, explain: int | None = None) -> None:
     from infra.report.explanation import explain_version  # it needs PyTorch, which loads slowly
 
+    registry, board = Registry(config), Scoreboard.read(config.home)
     summary = Summary.of(registry)
     judged = [verdict for verdict in summary.verdicts if verdict.evidence.delta][-_MOST_VERDICTS:]
     write_page(
         "report",
         path,
         summary=summary,
+        market=view_market(board, summary.verdicts) if board and board.rounds else None,
+        canaries=[verdict for verdict in judged[::-1] if verdict.canary],
         explained=explain_version(registry, explain),
         accuracy={model: accuracy_cells(a) for model, a in summary.last_half().items()},
         models=list(dict.fromkeys(model for m in summary.manifests for model in m.accuracy)),

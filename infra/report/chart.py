@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 
@@ -60,15 +60,16 @@ class Chart:
     y_unit: str
     joined: bool = True
     limit: float | None = None  # an x to draw a line at
+    width: int = 380
+    flags: list[tuple[float, str]] = field(default_factory=list)  # labels along the bottom
 
-    width: ClassVar = 380
     height: ClassVar = 230
     left: ClassVar = 52
-    right: ClassVar = 368
     top: ClassVar = 8
     bottom: ClassVar = 190
 
     def __post_init__(self) -> None:
+        self.right = self.width - 12
         marks = [mark for marks in self.series.values() for mark in marks]
         values = [value for mark in marks for value in (mark.low, mark.high)]
         values += [] if self.level is None else [self.level]

@@ -51,7 +51,7 @@ def test_files_go_through_every_service_once(site, market_logs):
 
 def running_loop(site):
     supervisor = site.start("clickloop", "run")
-    services = until(lambda: len(found := scrape_all(site.config)) == 3 and found)
+    services = until(lambda: len(found := scrape_all(site.config)) == 4 and found)
     return (
         supervisor,
         {s.service: s for s in services},
@@ -65,7 +65,7 @@ def all_gone(processes):
 
 def test_services_serve_valid_metrics_and_ctrl_c_leaves_no_process(folder):
     supervisor, services, processes = running_loop(folder)
-    assert len(processes) == 4
+    assert len(processes) == 5
     assert shutil.which("promtool"), "install Prometheus, for its promtool"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     for service in services.values():

@@ -13,6 +13,7 @@ import msgpack
 from clickloop.config_file import load_config
 from clickloop.events import partition_key
 from clickloop.kafka import Kafka
+from clickloop.metrics import free_port
 from clickloop.producer import Producer
 from clickloop.reader import PageReader
 from clickloop.records import Page
@@ -43,7 +44,7 @@ class Site:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("CLICKLOOP_")}
         self.env |= {"PYTHONPATH": str(ROOT), "CLICKLOOP_CONFIG": str(path / "clickloop.toml")}
         self.write("clickloop.toml", "")
-        self.set(home=path / ".clickloop", kafka__partitions=2)
+        self.set(home=path / ".clickloop", kafka__partitions=2, serve__port=free_port())
         if brokers:
             name = uuid.uuid4().hex[:8]
             self.set(kafka__brokers=brokers, kafka__prefix=name)
