@@ -28,6 +28,8 @@ def load_config(environ: Mapping[str, str] = os.environ) -> Config:
             table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise ClickloopError(f"cannot read {path}: {error}") from None
+    if isinstance(kafka := table.get("kafka"), dict) and isinstance(kafka.get("client"), dict):
+        kafka["client"] = _dotted(kafka["client"])
     origins = {"": str(path)}
     for variable, text in sorted(environ.items()):
         if variable.startswith(PREFIX) and variable != FILE_VARIABLE:
@@ -36,6 +38,15 @@ def load_config(environ: Mapping[str, str] = os.environ) -> Config:
             origins |= {".".join(keys[: n + 1]): variable for n in range(len(keys))}
     config: Config = _section(Config, table, "", origins)
     return config
+
+
+def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Without quotes, TOML reads librdkafka's `sasl.username` as a table within a table."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        name = prefix + key
+        flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
 
 
 class _FromEnvironment(str):

@@ -1,9 +1,9 @@
-"""Kafka clients, and the topics that clickloop uses."""
+"""Kafka clients, and what the services ask of the cluster."""
 
-import logging
 import time
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from concurrent import futures
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -19,40 +19,58 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
 from clickloop.config import Config
-from clickloop.duration import UNITS
 from clickloop.errors import ClickloopError
+from clickloop.login import Login
+from clickloop.topics import (
+    MAX_MESSAGE_BYTES,
+    TOMBSTONE_RETENTION,
+    Shape,
+    Stream,
+    topic_name,
+    topic_shapes,
+)
+
+__all__ = ["LOCAL_PORT", "TIMEOUT", "TOMBSTONE_RETENTION", "Kafka", "Stream"]
 
 LOCAL_PORT = 19092
-MAX_MESSAGE_BYTES = 8 * 2**20
-TOMBSTONE_RETENTION = 7 * UNITS["d"]
 TIMEOUT = 15.0  # seconds, for one request
 
-Stream = Literal["examples", "auctions", "histories", "changelog", "rejects", "models", "verdicts"]
-T = TypeVar("T")
+_SEE_CHECK = "`clickloop check` lists the topics and permissions to ask for"
 
-_log = logging.getLogger("clickloop.kafka")
+T = TypeVar("T")
 
 
 class Kafka:
-    """One cluster, as the configuration describes it."""
+    """One cluster, as the configuration describes it. Making a client waits for no broker."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self.inputs = (config.kafka.impressions, config.kafka.clicks)
         self.brokers = config.kafka.brokers or _local_address(config)
         self.join_group = f"{config.kafka.prefix}-join"
+        self.reader_group = f"{config.kafka.prefix}-reader"
+        self._login = Login(config.kafka)
         self._admin: AdminClient | None = None
 
     def topic(self, stream: Stream) -> str:
-        return f"{self._config.kafka.prefix}-{stream}"
+        return topic_name(self._config, stream)
 
     def _client(self, kind: Any, settings: dict[str, Any]) -> Any:
-        shared = {"bootstrap.servers": self.brokers, "logger": _log, "log_level": 2}
+        login = self._login
+        shared = {
+            "bootstrap.servers": self.brokers,
+            "allow.auto.create.topics": False,  # a broker would give them its own defaults
+            "logger": login,
+            "log_level": 2,
+            "error_cb": login.warn,
+        }
+        settings = shared | settings | login.settings()
         try:
-            settings = shared | settings | self._config.kafka.client
             return kind({key: value for key, value in settings.items() if value is not None})
         except KafkaException as error:
-            raise ClickloopError(f"kafka.client: {error.args[0].str()}") from None
+            raise ClickloopError(f"kafka.client: {login.redact(error.args[0].str())}") from None
+        except (TypeError, ValueError) as error:
+            raise ClickloopError(f"kafka.client: {login.redact(str(error))}") from None
 
     def producer(self, settings: dict[str, Any] | None = None) -> Producer:
         defaults = {
@@ -67,7 +85,7 @@ class Kafka:
     def consumer(self, settings: dict[str, Any] | None = None) -> Consumer:
         """A consumer of committed records that reports each partition's end and commits nothing."""
         defaults = {
-            "group.id": f"{self._config.kafka.prefix}-reader",
+            "group.id": self.reader_group,
             "enable.auto.commit": False,
             "enable.partition.eof": True,
             "isolation.level": "read_committed",
@@ -81,19 +99,37 @@ class Kafka:
     @property
     def admin(self) -> AdminClient:
         if self._admin is None:
-            self._admin = self._client(AdminClient, {})
+            self._admin = self._client(AdminClient, {"error_cb": self._login.note})
         assert self._admin is not None
         return self._admin
 
     def partition_counts(self) -> dict[str, int]:
+        """Of the topics that this client may see."""
         try:
-            topics = self.admin.list_topics(timeout=TIMEOUT).topics
+            topics = self._logged_in().list_topics(timeout=TIMEOUT).topics
         except KafkaException as error:
-            raise ClickloopError(
-                f"no Kafka answers at {self.brokers} ({error.args[0].str()}): "
-                "start one with `clickloop broker`, or set kafka.brokers"
-            ) from None
+            raise ClickloopError(self._unanswered(error.args[0].str())) from None
         return {name: len(topic.partitions) for name, topic in topics.items()}
+
+    def _logged_in(self) -> AdminClient:
+        """Asks something small whose answer can be watched for, so as not to wait out a refusal."""
+        admin, login = self.admin, self._login
+        reached = admin.describe_cluster(request_timeout=TIMEOUT)
+        while not (futures.wait([reached], 0.05).done or login.refusal):
+            admin.poll(0)
+        refusal, login.refusal = login.refusal, None
+        if not futures.wait([reached], 1).done:  # the refusal may have been an old one
+            self._admin = None  # it would not report the same error twice
+            raise ClickloopError(f"cannot log in to Kafka at {self.brokers}: {refusal}")
+        reached.result()
+        return admin
+
+    def _unanswered(self, error: str) -> str:
+        cause = self._login.trouble or error
+        remedy = "check kafka.brokers, and that security.protocol in kafka.client is their port's"
+        if "Connection refused" in cause or not self._config.kafka.brokers:
+            remedy = "start one with `clickloop broker`, or set kafka.brokers"
+        return f"no Kafka answers at {self.brokers} ({cause}): {remedy}"
 
     def topic_id(self, topic: str) -> str:
         """Differs between two topics of one name, as when a cluster is wiped."""
@@ -106,13 +142,13 @@ class Kafka:
         """The offset for each partition's `OffsetSpec`. Open transactions count, by default."""
         if not specs:
             return {}
-        futures = self.admin.list_offsets(
+        answers = self.admin.list_offsets(
             {TopicPartition(*place): spec for place, spec in specs.items()},
             isolation_level=IsolationLevel["READ_COMMITTED" if committed else "READ_UNCOMMITTED"],
             request_timeout=timeout,
         )
         try:
-            return {(p.topic, p.partition): found.result().offset for p, found in futures.items()}
+            return {(p.topic, p.partition): found.result().offset for p, found in answers.items()}
         except KafkaException:
             self._admin = None  # it would go on believing that a partition has no leader
             raise
@@ -132,10 +168,10 @@ class Kafka:
         request = ConsumerGroupTopicPartitions(self.join_group)
 
         def ask() -> list[TopicPartition]:
-            futures = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)
-            return list(futures[self.join_group].result().topic_partitions)
+            answers = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)
+            return list(answers[self.join_group].result().topic_partitions)
 
-        return _patiently(ask)
+        return patiently(ask)
 
     def unjoined(self, ends: dict[tuple[str, int], int]) -> dict[str, int]:
         """How many offsets of each input topic, before `ends`, the workers have yet to commit."""
@@ -150,65 +186,45 @@ class Kafka:
     def ensure_topics(self) -> int:
         """Makes the missing topics. Returns the partition count that the join's topics share."""
         counts = self.partition_counts()
-        shared = next((counts[t] for t in self.inputs if t in counts), None)
-        shared = shared or self._config.kafka.partitions
-        wanted = self._topics(shared)
-        missing = [
-            NewTopic(name, count, config=settings)
-            for name, (count, settings) in wanted.items()
-            if name not in counts
-        ]
-        if missing:
+        shapes = topic_shapes(self._config, counts)
+        if missing := {name: shape for name, shape in shapes.items() if name not in counts}:
             self._create(missing)
-        for name, (count, _) in wanted.items():
-            if count == shared and counts.get(name, count) != count:
+        for name, (count, _, paired) in shapes.items():
+            if paired and counts.get(name, count) != count:
                 raise ClickloopError(
-                    f"topic {name} has {counts[name]} partitions and the input has {shared}, so a "
+                    f"topic {name} has {counts[name]} partitions and the input has {count}, so a "
                     "user's records would not meet: give both input topics the same count, and "
                     "after changing it set a new kafka.prefix"
                 )
-        return shared
+        return shapes[self.inputs[0]].partitions
 
-    def _topics(self, count: int) -> dict[str, tuple[int, dict[str, str]]]:
-        retention = self._config.kafka.retention
-        log = {
-            "retention.ms": str(retention),
-            "max.message.bytes": str(MAX_MESSAGE_BYTES),
-            "message.timestamp.type": "CreateTime",
-        }
-        table = log | {
-            "cleanup.policy": "compact",
-            "delete.retention.ms": str(TOMBSTONE_RETENTION),
-            "segment.bytes": str(128 * 2**20),
-        }
-        expiring = table | {
-            "cleanup.policy": "compact,delete",
-            "retention.ms": str(retention + self._config.join.history_age),
-        }
+    def refusals(self, shapes: dict[str, Shape], rehearse: bool = False) -> dict[str, str]:
+        """Makes topics, or only asks whether it could. Returns the reason for each that fails."""
+        if not self._config.kafka.create_topics:
+            return dict.fromkeys(shapes, "kafka.create_topics is off")
+        topics = [NewTopic(name, s.partitions, config=s.settings) for name, s in shapes.items()]
+        made = self.admin.create_topics(topics, request_timeout=2 * TIMEOUT, validate_only=rehearse)
+        errors = {name: e.args[0] for name, future in made.items() if (e := future.exception())}
         return {
-            **dict.fromkeys(self.inputs, (count, log)),
-            self.topic("examples"): (count, log),
-            self.topic("auctions"): (count, log),
-            self.topic("rejects"): (count, log),
-            self.topic("histories"): (count, expiring),
-            self.topic("changelog"): (count, table),
-            self.topic("models"): (1, table),
-            self.topic("verdicts"): (1, table),
+            name: f"Kafka will not make it: {error.str().rstrip('.')}"
+            for name, error in errors.items()
+            if error.code() != KafkaError.TOPIC_ALREADY_EXISTS
         }
 
-    def _create(self, topics: list[NewTopic]) -> None:
-        for name, future in self.admin.create_topics(topics, request_timeout=2 * TIMEOUT).items():
-            try:
-                future.result()
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise ClickloopError(f"cannot make {name}: {error.args[0].str()}") from None
+    def _create(self, shapes: dict[str, Shape]) -> None:
+        if refused := self.refusals(shapes):
+            name, reason = next(iter(refused.items()))
+            more = f" (and {len(refused) - 1} more)" * (len(refused) > 1)
+            raise ClickloopError(
+                f"topic {name}{more} is missing or hidden at {self.brokers}, and {reason}. "
+                f"{_SEE_CHECK}"
+            )
         # A new topic is listed a moment before its partitions can be used.
-        places = [(t.topic, p) for t in topics for p in range(t.num_partitions)]
-        _patiently(lambda: self.ends(places))
+        places = [(name, p) for name, shape in shapes.items() for p in range(shape.partitions)]
+        patiently(lambda: self.ends(places))
 
 
-def _patiently(ask: Callable[[], T]) -> T:
+def patiently(ask: Callable[[], T]) -> T:
     """The admin client does not wait for a leader or a coordinator that is still being chosen."""
     deadline = time.monotonic() + 2 * TIMEOUT
     while True:

@@ -77,7 +77,9 @@ def local_broker(config: Config, port: int) -> Iterator[tuple[Child, str]]:
         broker = start_node(folder, log, cluster, address, controller, settings)
         cleanup.callback(broker.stop)
         wait_until_listening(broker, port)
-        here = dataclasses.replace(config.kafka, brokers=address, client={})
+        here = dataclasses.replace(
+            config.kafka, brokers=address, client={}, oauth=None, create_topics=True
+        )
         Kafka(dataclasses.replace(config, kafka=here)).ensure_topics()
         (folder / "address").write_text(address)
         cleanup.callback((folder / "address").unlink, missing_ok=True)
@@ -88,12 +90,13 @@ def start_node(
     folder: Path, log: Path, cluster: str, address: str, controller: str, settings: Settings
 ) -> Child:
     """A broker that is also a controller. Its data is formatted for `cluster` if it has none."""
-    settings = settings | {
+    defaults: Settings = {
         "process.roles": "broker,controller",
         "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
         "controller.listener.names": "CONTROLLER",
         "log.dirs": _escaped(str(folder / "data")),
     }
+    settings = defaults | settings
     java, path = java_command(), folder / "server.properties"
     path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     if not (folder / "data" / "meta.properties").exists():

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from clickloop.kafka import TIMEOUT, Kafka, Stream
 from stream.partition import Checkpoint
@@ -19,26 +19,33 @@ _PATIENCE = 1.0  # seconds for a committed transaction's markers to be written
 _log = logging.getLogger("clickloop")
 
 
+def transactional_producer(kafka: Kafka, transactional_id: str, quiet: bool = False) -> Producer:
+    """Aborts whatever an earlier producer with this id left open, and fences that producer."""
+    producer = kafka.producer(
+        {
+            "transactional.id": transactional_id,
+            "transaction.timeout.ms": 30_000,
+            "queue.buffering.max.messages": 0,
+            "queue.buffering.max.kbytes": 2**31 - 1,
+            "delivery.report.only.error": True,
+            "retry.backoff.ms": 10,
+            "logger": None,  # called while a fatal error is being raised, these two would crash
+            "error_cb": None,
+            "log.queue": quiet,  # a queue that nothing reads, in place of standard error
+            "metadata.recovery.strategy": "none",  # it drops brokers: see `Writer._add_offsets`
+        }
+    )
+    producer.init_transactions(TIMEOUT)
+    return producer
+
+
 class Writer:
     def __init__(self, kafka: Kafka, transactional_id: str) -> None:
-        """Aborts whatever an earlier writer with this id left open, and fences that writer."""
         self.id = transactional_id
         self._kafka = kafka
         self._open = False
         self._written: set[tuple[str, int]] = set()
-        self._producer = kafka.producer(
-            {
-                "transactional.id": transactional_id,
-                "transaction.timeout.ms": 30_000,
-                "queue.buffering.max.messages": 0,
-                "queue.buffering.max.kbytes": 2**31 - 1,
-                "delivery.report.only.error": True,
-                "retry.backoff.ms": 10,
-                "logger": None,  # called while a fatal error is being raised, it would crash
-                "metadata.recovery.strategy": "none",  # it drops brokers: see `_add_offsets`
-            }
-        )
-        self._producer.init_transactions(TIMEOUT)
+        self._producer = transactional_producer(kafka, transactional_id)
 
     def write(self, number: int, checkpoint: Checkpoint) -> None:
         """Adds a partition's checkpoint to the open transaction, or to a new one."""
