@@ -28,16 +28,17 @@ def end_offset(message: Message) -> int | None:
 
 
 def read_to_end(
-    kafka: Kafka, topic: str, starts: Mapping[int, int] | None = None
+    kafka: Kafka, topic: str, starts: Mapping[int, int] | None = None, committed: bool = False
 ) -> Iterator[Message]:
     """The committed records of a topic, or of some partitions from some offsets, up to now.
 
-    It waits for open transactions, since they may yet commit (KAFKA-10167).
+    It waits for open transactions, since they may yet commit (KAFKA-10167); with `committed`, it
+    stops short of them.
     """
     if starts is None:
         starts = {number: 0 for _, number in kafka.places(topic)}
-    ends = {p: end for (_, p), end in kafka.ends([(topic, p) for p in starts]).items()}
-    ends = {p: end for p, end in ends.items() if end > starts[p]}
+    places = kafka.ends([(topic, p) for p in starts], committed=committed)
+    ends = {p: end for (_, p), end in places.items() if end > starts[p]}
     if not ends:
         return
     consumer = kafka.consumer()

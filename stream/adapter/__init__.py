@@ -1,0 +1,1 @@
+"""`clickloop feed --topics`: another team's topics in, the join's two input topics out."""

@@ -1,0 +1,114 @@
+"""`clickloop feed --topics` on a real broker."""
+
+import msgpack
+from confluent_kafka.admin import NewPartitions, NewTopic
+
+from clickloop.events import END_MARKER
+from clickloop.reader import read_to_end
+from tests.adapter.foreign import SETTINGS, check_events, records, traffic
+from tests.support.reference import reference_join
+from tests.support.site import until
+from tests.support.traffic import MINUTE
+
+# Dies with its first events in Kafka, either side of their commit.
+FAULTY = """
+import os, sys
+from infra.cli import main
+from stream.adapter.driver import Adapter
+
+write, committed = Adapter._write, sys.argv.pop(1) == "committed"
+
+def write_and_die(self, checkpoint):
+    write(self, checkpoint)
+    if checkpoint.events:
+        self._producer.commit_transaction() if committed else self._producer.flush()
+        os.kill(os.getpid(), 9)
+
+Adapter._write = write_and_die
+main()
+"""
+
+
+def make_topics(site, counts):
+    site.write("clickloop.toml", SETTINGS.format(prefix=site.config.kafka.prefix))
+    kafka, topics = site.kafka, site.config.adapter.topics
+    for future in kafka.admin.create_topics(list(map(NewTopic, topics, counts))).values():
+        future.result()
+    until(lambda: len(kafka.places(*topics)) == sum(counts))
+
+
+def write(site, rows):
+    producer, topics = site.kafka.producer(), site.config.adapter.topics
+    for written, kind, partition, data in rows:
+        producer.produce(topics[kind], data, b"%d" % (written % 7), partition)
+    assert producer.flush(30) == 0
+
+
+def sent(site, kind):
+    """Checks on the way that each partition is in time order."""
+    events, times = [], {}
+    for message in read_to_end(kafka := site.kafka, kafka.inputs[kind]):
+        if not message.value().startswith(END_MARKER):
+            events.append(event := msgpack.unpackb(message.value()))
+            assert event["time"] >= times.get(message.partition(), 0)
+            times[message.partition()] = event["time"]
+    return events
+
+
+def test_kills_a_rival_and_new_partitions_leave_each_event_once_and_in_order(site):
+    pages, clicks = traffic(5, 3000)
+    rows = records(pages, clicks, (3, 5))
+    rows.insert(100, (0, 0, 1, b"\xff not a record"))
+    make_topics(site, (3, 5))
+    site.set(join__quiet="60s")  # the pauses between these writes are not quiet topics
+    for number, moment in enumerate(["committed", "flushed", "committed"]):
+        write(site, rows[number * 1500 : (number + 1) * 1500])
+        killed = site.start("python", "-c", FAULTY, moment, "feed", "--topics")
+        assert killed.process.wait(60) == -9
+
+    first = site.start("clickloop", "feed", "--topics")
+    until(lambda: site.metric(first, "adapter_remembered_pages"))
+    assert site.metric(first, "adapter_lag_records") == 0
+    second = site.start("clickloop", "feed", "--topics")
+    until(lambda: "adapting" in second.log.read_text())
+    write(site, rows[4500:6000])
+    assert first.process.wait(60) == 1 and "taken over" in first.last_lines(1)[0]
+    until(lambda: site.metric(second, "adapter_records_total") == 1500)
+    kafka, topic = site.kafka, site.config.adapter.impressions
+    kafka.admin.create_partitions([NewPartitions(topic, 4)])[topic].result()
+    until(lambda: second.log.read_text().count("adapting") == 2)
+    second.stop()
+    assert second.process.returncode == 0
+
+    write(site, [(at, kind, p + (kind == 0), data) for at, kind, p, data in rows[6000:]])
+    site.worker()
+    site.set(join__quiet="200ms")
+    assert site.json("feed", "--topics", "--drain")["records"] == len(rows) - 6000
+    check_events(sent(site, 0), sent(site, 1), pages, clicks)
+    assert site.examples() == reference_join(pages, clicks, 10 * MINUTE)
+    (reject,) = site.lines("rejects")
+    assert reject["origin"].startswith(f"{topic}[1]@") and "not a record" in reject["data"]
+
+
+def test_a_wrong_name_or_mapping_is_refused_before_anything_is_used(site):
+    def refusal(**settings):
+        before = dict(site.env)
+        site.set(**settings)
+        (line,) = [
+            line
+            for line in site.run("feed", "--topics", "--drain", code=1).stderr.splitlines()
+            if not line.startswith("metrics at")
+        ]
+        site.env = before
+        return line
+
+    assert "adapter.impressions" in refusal()
+    make_topics(site, (1, 1))
+    write(site, rows := records(*traffic(6, 50), (1, 1)))
+    assert "missing" in refusal(adapter__clicks="misspelt")
+    assert "names of their own" in refusal(adapter__clicks=site.config.kafka.clicks)
+    assert "fits [source.clicks]" in refusal(source__clicks__time="at")
+    assert "check source.user_id" in refusal(source__user_id="visitor.name")
+    site.set(join__quiet="200ms")
+    counts = site.json("feed", "--topics", "--drain")
+    assert (counts["records"], counts["pages"], counts["rejects"]) == (len(rows), 50, 0)
