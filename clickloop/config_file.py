@@ -54,7 +54,7 @@ class _FromEnvironment(str):
 
 
 def _override(table: dict[str, Any], keys: list[str], text: str) -> None:
-    if keys[:2] == ["kafka", "client"] and len(keys) == 3:
+    if keys[:2] == ["kafka", "client"] and len(keys) == 3 and keys[2] != "log_level":
         keys[2] = keys[2].replace("_", ".")  # a variable's name cannot hold librdkafka's dots
     for key in keys[:-1]:
         if not isinstance(table.get(key), dict):

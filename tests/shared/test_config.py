@@ -31,6 +31,12 @@ def test_the_environment_overrides_the_file_with_values_of_every_type(load):
     assert "1e5" not in repr(config)
 
 
+def test_client_settings_need_no_quotes_and_the_environment_still_wins(load):
+    text = '[kafka.client]\nsasl.username = "me"\nsasl.password = "old"\n"linger.ms" = 5'
+    config = load(text, CLICKLOOP_KAFKA__CLIENT__SASL_PASSWORD="[new")
+    assert config.kafka.client == {"sasl.username": "me", "sasl.password": "[new", "linger.ms": 5}
+
+
 def test_a_model_is_the_shared_settings_under_its_preset_under_its_own(load):
     config = load(
         '[model]\nhashes = 5\nlayers = [8]\n[models.big]\npreset = "memonet_avazu"\nembedding = 7',
@@ -57,6 +63,10 @@ def test_a_model_is_the_shared_settings_under_its_preset_under_its_own(load):
         ("[models.big]\nhashs = 3", r"unknown setting models.big.hashs; .*models.big.hashes"),
         ("[models.big]\norders = [1]", "orders must be from 2"),
         ("[train]\nmodels = ['../x']", "cannot name a model"),
+        ("[kafka.client]\ngroup.id = 'mine'", "leave out group.id"),
+        ("[kafka]\noauth = 'eyJhbGciOi.x.y'", "^kafka.oauth names a function(?!.*eyJ)"),
+        ("[kafka]\nbrokers = 'me:hunter2@host:9092'", "^kafka.brokers takes HOST(?!.*hunter2)"),
+        ("[adapter]\nclicks = 'taps'", "needs adapter.impressions"),
         ("[join", "cannot read .*line 1|cannot read .*end of document"),
     ],
 )
