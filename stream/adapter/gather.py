@@ -1,4 +1,4 @@
-"""Puts events in time order, a page's ads together, and a user on each click that has none.
+"""Puts events in time order and a page's ads together, and completes each click from its page.
 
 The caller says what time it is. A page is remembered for its window after it has left, for the
 sake of its clicks and of any ad that comes too late.
@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from clickloop.errors import BadRecord
-from clickloop.events import CLICKS, Decoder, Impression, partition_key
+from clickloop.config import Config
+from clickloop.events import CLICKS, PAGES, partition_key
 from clickloop.records import Reject, Write
 from stream.adapter.ledger import Ledger
-
-_check_page = Decoder(Impression, "json")
+from stream.stage import PART, Staged
+from stream.whole_pages import WholePages
 
 
 class Held(msgspec.Struct, array_like=True, tag="held/1", order=True, gc=False):
@@ -29,10 +29,18 @@ class Held(msgspec.Struct, array_like=True, tag="held/1", order=True, gc=False):
     time: int
     request_id: str
     user_id: str
-    ad_ids: tuple[str, ...]
+    ad_ids: tuple[str, ...]  # empty for a click that names none
+    clicked: tuple[str, ...]  # those that its own labels say were
     partial: bool  # whether other records may hold more of its page
     origin: str
     data: bytes  # JSON, and empty once it has been dealt with
+
+    def staged(self) -> Staged:
+        labels = msgspec.json.encode(self.clicked) if self.clicked else b""
+        kind = PART if self.partial else self.kind
+        return Staged(
+            self.time, kind, self.request_id, self.user_id, self.origin, self.data, labels
+        )
 
 
 class _Sent(msgspec.Struct, array_like=True, tag="sent/1", order=True, gc=False):
@@ -52,15 +60,16 @@ class Ready(NamedTuple):
 class Gatherer:
     """The caller empties `ready`, `rejects` and `counts` at each checkpoint."""
 
-    def __init__(self, window: int, gather: int, stored: Mapping[bytes, bytes]) -> None:
-        self._window, self._gather = window, gather
+    def __init__(self, config: Config, stored: Mapping[bytes, bytes]) -> None:
+        self._window, self._gather = config.join.window, config.adapter.gather
+        self._whole = WholePages(config, lambda reject: self.rejects.append(reject))
         self._held: Ledger[Held] = Ledger("held")
         self._sent: Ledger[_Sent] = Ledger("sent")
         self.queue: list[Held] = []  # a heap
         self._parts: dict[tuple[str, str], list[Held]] = {}  # by request and user
         self.pages: dict[str, dict[str, _Sent]] = {}  # by request, then by user
         self._pages_by_time: list[_Sent] = []  # a heap
-        self.strays: dict[str, dict[int, Held]] = {}  # clicks with no user and no page, by request
+        self.strays: dict[str, dict[int, Held]] = {}  # clicks that wait for their page, by request
         self._strays_by_time: list[tuple[int, int, str]] = []  # a heap
         self.ready: list[Ready] = []
         self.rejects: list[Reject] = []
@@ -89,8 +98,7 @@ class Gatherer:
             elif held.partial:
                 self._part(held)
             else:
-                self._page(held, held.data, held.ad_ids)
-                self._finish(held)
+                self._page([held])
 
     def expire(self, pages_time: float, clicks_time: float) -> None:
         """Takes the times before which no page, and no click, is still to be added."""
@@ -134,59 +142,72 @@ class Gatherer:
                 parts.append(part)
             else:
                 self._parts.setdefault(key, []).append(part)
-        if sent := self._twin(first):
-            for part in parts:
-                if part.ad_ids[0] in sent.ad_ids:
-                    self.counts["repeats"] += 1
-                    self._finish(part)
-                else:
-                    self._reject(part, "the ad came after its page had left: raise adapter.gather")
+        if not (sent := self._twin(first)):
+            self._page(sorted(parts, key=lambda part: (part.time, part.number)))
             return
-        parts.sort(key=lambda part: (part.time, part.number))
-        distinct: dict[str, Held] = {}
         for part in parts:
-            distinct.setdefault(part.ad_ids[0], part)
-        try:
-            data = _whole_page([part.data for part in distinct.values()])
-        except BadRecord as error:
-            for part in parts:
-                self._reject(part, f"with the other ads of its page: {error}")
-            return
-        self._page(parts[0], data, tuple(distinct))
-        self.counts["repeats"] += len(parts) - len(distinct)
-        for part in parts:
+            if part.ad_ids[0] not in sent.ad_ids:
+                self._reject(part, "the ad came after its page had left: raise adapter.gather")
+                continue
+            if part.clicked:  # its first showing may not have been
+                click: dict[str, object] = {
+                    "request_id": part.request_id,
+                    "user_id": part.user_id or None,
+                }
+                click |= {"time": sent.time, "ad_id": part.ad_ids[0]}
+                self._send(CLICKS, part, msgspec.json.encode(click))
+            self.counts["repeats"] += 1
             self._finish(part)
 
-    def _page(self, page: Held, data: bytes, ad_ids: tuple[str, ...]) -> None:
-        self.ready.append(Ready(page.kind, partition_key(page.user_id, page.request_id), data))
-        self.counts["pages"] += 1
-        if not self._twin(page):
+    def _page(self, rows: list[Held]) -> None:
+        page, whole = rows[0], self._whole
+        events = whole.events([row.staged() for row in rows])
+        self.counts["repeats"] += whole.repeated_rows
+        whole.repeated_rows = 0
+        for row in rows:
+            self._finish(row)
+        for event in events:
+            self._send(event.kind, page, event.data)
+        if events and not self._twin(page):
+            ad_ids = tuple(dict.fromkeys(ad_id for row in rows for ad_id in row.ad_ids))
             self._sent.add(sent := _Sent(page.time, 0, page.request_id, page.user_id, ad_ids))
             self._remember(sent)
-        for click in self.strays.pop(page.request_id, {}).values():
-            click.turn = page.time
-            heappush(self.queue, click)
+            for click in self.strays.pop(page.request_id, {}).values():
+                click.turn = page.time
+                heappush(self.queue, click)
 
     def _click(self, click: Held) -> None:
-        user_id, data = click.user_id, click.data
-        if not user_id:
-            pages = self.pages.get(click.request_id, {}).values()
-            near = (page for page in pages if abs(page.time - click.time) <= self._window)
-            match list(itertools.islice(near, 2)):
-                case []:
-                    self.strays.setdefault(click.request_id, {})[click.number] = click
-                    heappush(self._strays_by_time, (click.time, click.number, click.request_id))
-                    return
-                case [page]:  # the join, too, gives an early click its page's time
-                    user_id, time = page.user_id, max(click.time, page.time)
-                    found = {"user_id": user_id or None, "time": time}
-                    data = msgspec.json.encode(msgspec.json.decode(data) | found)
-                case _:
-                    self._reject(click, "the click has no user, and two users have its request_id")
-                    return
-        self.ready.append(Ready(CLICKS, partition_key(user_id, click.request_id), data))
-        self.counts["clicks"] += 1
-        self._finish(click)
+        if click.user_id and click.ad_ids:
+            self._send(CLICKS, click, click.data)
+            self._finish(click)
+            return
+        near = (
+            page
+            for page in self.pages.get(click.request_id, {}).values()
+            if abs(page.time - click.time) <= self._window and click.user_id in ("", page.user_id)
+        )
+        match list(itertools.islice(near, 2)):
+            case []:
+                self.strays.setdefault(click.request_id, {})[click.number] = click
+                heappush(self._strays_by_time, (click.time, click.number, click.request_id))
+            case [page] if not click.ad_ids and len(page.ad_ids) != 1:
+                self._reject(click, f"the click names no ad, and its page has {len(page.ad_ids)}")
+            case [page]:
+                found = {
+                    "user_id": page.user_id or None,
+                    "ad_id": (click.ad_ids or page.ad_ids)[0],
+                    "time": max(click.time, page.time),  # as the join would make it
+                }
+                self._send(
+                    CLICKS, page, msgspec.json.encode(msgspec.json.decode(click.data) | found)
+                )
+                self._finish(click)
+            case _:
+                self._reject(click, "the click has no user, and two users have its request_id")
+
+    def _send(self, kind: int, page: Held | _Sent, data: bytes) -> None:
+        self.ready.append(Ready(kind, partition_key(page.user_id, page.request_id), data))
+        self.counts["pages" if kind == PAGES else "clicks"] += 1
 
     def _reject(self, held: Held, reason: str) -> None:
         self.rejects.append(Reject(reason, held.origin, held.data))
@@ -195,15 +216,3 @@ class Gatherer:
     def _finish(self, held: Held) -> None:
         self._held.drop(held)
         held.data = b""
-
-
-def _whole_page(parts: list[bytes]) -> bytes:
-    """The first part's page with every part's ad, by slot if all have one."""
-    if len(parts) == 1:
-        return parts[0]
-    pages = [msgspec.json.decode(part) for part in parts]
-    ads = [page["ads"][0] for page in pages]
-    if all(ad.get("slot") is not None for ad in ads):
-        ads.sort(key=lambda ad: ad["slot"])
-    _check_page(data := msgspec.json.encode(pages[0] | {"ads": ads}))
-    return data

@@ -10,7 +10,7 @@ import msgspec
 from clickloop import events
 from clickloop.config import Config
 from clickloop.errors import BadRecord
-from clickloop.events import CLICKS, PAGES
+from clickloop.events import CLICKS
 from stream.adapter.gather import Held
 from stream.cells import Ambiguous, parse_time
 from stream.source import Source, Values
@@ -27,6 +27,15 @@ class Record(NamedTuple):
     offset: int
     timestamp: int
     value: bytes
+
+
+class _Click(msgspec.Struct, gc=False):
+    """Its page can supply the ad, if it shows only one."""
+
+    request_id: events.Id
+    time: int
+    ad_id: events.Id | None = None
+    user_id: events.UserId = None
 
 
 def decode(data: bytes) -> Values:
@@ -53,13 +62,11 @@ class Mapping:
             source = replace(source, time=_STAMP)
         self._stamps = _STAMP in (source.time, source.clicks.time)
         self._source = Source(source, config.features)
-        self._checks: tuple[events.Decoder[Any], ...] = (
-            events.Decoder(events.Impression, "json"),
-            events.Decoder(events.Click, "json"),
-        )
+        self._check_page = events.Decoder(events.Impression, "json")
+        self._check_click = events.Decoder(_Click, "json")
 
-    def events(self, kind: int, topic: str, partition: int, record: Record) -> list[Held]:
-        """A click; or a page or one ad of it, then a click for each label. Else `BadRecord`."""
+    def event(self, kind: int, topic: str, partition: int, record: Record) -> Held:
+        """A click, a page, or one ad of a page. Raises `BadRecord` if it is none of them."""
         values, origin = decode(record.value), f"{topic}[{partition}]@{record.offset}"
         try:
             if self._stamps:
@@ -71,8 +78,8 @@ class Mapping:
             raise BadRecord(str(error)) from None
         except RecursionError:
             raise BadRecord("it is nested too deeply") from None
-        except (TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise BadRecord(f"it has a key or value that JSON cannot hold: {error}") from None
+        except (TypeError, ValueError, OverflowError) as error:  # or it would block its partition
+            raise BadRecord(f"it cannot be mapped: {error}") from None
 
     def absent(self, pages: list[Values]) -> dict[str, str]:
         """The columns that `[source]` names and none of these pages has, by their settings."""
@@ -82,22 +89,23 @@ class Mapping:
             if column != _STAMP and not any(self._source.has(page, column) for page in pages)
         }
 
-    def _map(self, kind: int, values: Values, number: int, origin: str) -> list[Held]:
-        source = self._source
+    def _map(self, kind: int, values: Values, number: int, origin: str) -> Held:
+        source, partial = self._source, False
+        clicked: list[Any] = []
         if source.as_written(values, kind == CLICKS):
-            return [self._held(kind, values | {"time": parse_time(values["time"], None)}, origin)]
-        if kind == CLICKS:
-            return [self._held(CLICKS, source.click(values), origin)]
-        mapped = source.page(values, number)
-        click = {key: mapped.event[key] for key in ("request_id", "user_id", "time")}
-        labels = [self._held(CLICKS, click | {"ad_id": ad}, origin) for ad in mapped.clicked]
-        return [self._held(PAGES, mapped.event, origin, mapped.partial), *labels]
-
-    def _held(self, kind: int, event: Values, origin: str, partial: bool = False) -> Held:
+            event = values | {"time": parse_time(values["time"], None)}
+        elif kind == CLICKS or source.is_click(values):
+            event, kind = source.click(values), CLICKS
+        else:
+            event, clicked, partial = source.page(values, number)
         if event["request_id"] is None:
-            columns = self._source.click_columns if kind == CLICKS else self._source.page_columns
-            raise BadRecord(f"it has no {columns['request_id']}")
-        checked = self._checks[kind](data := _encode(event))
-        ads = () if kind == CLICKS else tuple(str(ad.ad_id) for ad in checked.ads or ())
-        ids = str(checked.request_id), events.user_text(checked.user_id)
-        return Held(checked.time, kind, 0, checked.time, *ids, ads, partial, origin, data)
+            columns = source.click_columns if kind == CLICKS else source.page_columns
+            raise BadRecord(f"it has no {columns['request_id'] or 'request_id'}")
+        data, time = _encode(event), event["time"]
+        if kind == CLICKS:
+            ad_id = self._check_click(data).ad_id
+            ads: tuple[str, ...] = () if ad_id is None else (str(ad_id),)
+        else:
+            ads = tuple(str(ad.ad_id) for ad in self._check_page(data).ads or ())
+        ids = str(event["request_id"]), events.user_text(event.get("user_id"))
+        return Held(time, kind, 0, time, *ids, ads, tuple(map(str, clicked)), partial, origin, data)

@@ -54,7 +54,7 @@ class Reshaper:
         if not config.adapter.clicks:
             progress.unanswered = [0, 0]
         self.clock = Lanes(config.join, progress.lanes, progress.unanswered)
-        self.gatherer = Gatherer(config.join.window, config.adapter.gather, stored)
+        self.gatherer = Gatherer(config, stored)
         self._end_of_feed = 0
 
     def add(self, lane: Lane, records: Iterable[mapping.Record], now: int) -> None:
@@ -64,19 +64,17 @@ class Reshaper:
             lane.position = record.offset + 1
             gatherer.counts["records"] += 1
             try:
-                events = self._mapping.events(lane.kind, topic, lane.partition, record)
+                event = self._mapping.event(lane.kind, topic, lane.partition, record)
             except BadRecord as error:
                 origin = f"{topic}[{lane.partition}]@{record.offset}"
                 gatherer.rejects.append(Reject(str(error), origin, record.value[:_REJECTED_BYTES]))
                 continue
-            first = events[0]
-            lane.saw(first.time, first.request_id)
-            times.append(first.time)
-            for event in events:
-                if first.partial:  # if it was written late, so were the other ads of its page
-                    event.turn = max(event.time, lane.heard - grace)
-                gatherer.add(event)
-                size += _OVERHEAD + len(event.data)
+            lane.saw(event.time, event.request_id)
+            times.append(event.time)
+            if event.partial:  # if it was written late, so were the other ads of its page
+                event.turn = max(event.time, lane.heard - grace)
+            gatherer.add(event)
+            size += _OVERHEAD + len(event.data)
         if times:
             self.clock.saw(lane.kind, times, now)
             lane.ahead.append((lane.time, size))

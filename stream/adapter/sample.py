@@ -25,7 +25,7 @@ def mapping_fault(config: Config, kafka: Kafka, kind: int) -> str | None:
     for message in read_to_end(kafka, topic, starts, committed=True):
         record, partition = as_record(message), message.partition() or 0
         try:
-            mapping.events(kind, topic, partition, record)
+            mapping.event(kind, topic, partition, record)
             usable.append(decode(record.value))
         except BadRecord as error:
             faults.append(f"{topic}[{partition}]@{record.offset}, {error}")

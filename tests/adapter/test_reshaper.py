@@ -206,7 +206,7 @@ def test_what_fits_no_page_is_rejected_with_its_origin(folder):
         (b'{"serp": ', "not one map"),
         (b"\0\0\0\0\7\x06abc", "Avro"),
         (b'{"a":' * 5000, "nested too deeply"),
-        (msgpack.packb(ad("1", 0) | {"visitor": {3: 4}}), "JSON cannot hold"),
+        (msgpack.packb({3: 4}), "not one map"),
         (ad(None, 0), "no serp"),
         (ad("1", 0) | {"at": "03/11/2023 10:00"}, "time_format"),
         (ad("1", 100_000 * DAY), "future"),
@@ -225,12 +225,41 @@ def test_a_bad_record_is_rejected_whole_and_the_next_is_used(folder, value, reas
     assert [each["request_id"] for each in rig.sent(PAGES)] == ["2"]
 
 
+def test_every_mangled_record_is_dealt_with(folder):
+    draw, rig = random.Random(0), Rig(folder, (1, 1))
+    odd = [None, True, -1, 2**63, 1e300, float("nan"), "", "x" * 2000, b"\xff", [], [[1]], {1: 2}]
+    keys = [*ad("", 0), "tapped", "position", "bid", "clicked", "ads", "context", "features"]
+    for number in range(3000):
+        kind = draw.randrange(2)
+        row = (ad, tap)[kind](number // 3, number) | {draw.choice(keys): draw.choice(odd)}
+        data = bytearray(msgpack.packb(row))
+        if draw.random() < 0.3:
+            data[draw.randrange(len(data))] = draw.randrange(256)
+        rig.write(kind, 0, bytes(data))
+    rig.run(1)
+    rig.restart()
+    rig.drain()
+    assert 0 < len(rig.rejects) == len({reject.origin for reject in rig.rejects}) < 3000
+    assert rig.sent(CLICKS) and not any(key.startswith(b"held") for key in rig.stored)
+
+
 def test_labels_in_the_records_become_clicks_and_kafka_supplies_a_missing_time(folder):
     rig = Rig(folder, (1,), '[adapter]\nimpressions = "x"\n[source]\ntime = ""\nclicked = "won"')
     for name, label in (("a", 0), ("b", 1)):
         rig.write(PAGES, 0, {"request_id": 2**70, "user_id": "u", "ad_id": name, "won": label})
     rig.drain()
-    rig.check([page(str(2**70), "u", 0, "a", "b")], [click(str(2**70), "u", 1, "b")])
+    rig.check([page(str(2**70), "u", 0, "a", "b")], [click(str(2**70), "u", 0, "b")])
+
+
+def test_one_topic_may_hold_both_kinds_and_a_click_may_leave_its_ad_to_its_page(folder):
+    rig = Rig(folder, (2,), '[adapter]\nimpressions = "x"\n[source]\nevent = "type"')
+    pages = [page("1", "u", 0, "a"), page("2", "v", 5, "a", "b")]
+    for each in pages:
+        rig.write(PAGES, 0, each | {"type": "impression"})
+        rig.write(PAGES, 1, {"type": "click", "request_id": each["request_id"], "time": T0 + 9})
+    rig.drain()
+    assert "names no ad, and its page has 2" in rig.rejects.pop().reason
+    rig.check(pages, [click("1", "u", 9, "a")])
 
 
 def test_a_drain_closes_no_page_that_may_yet_be_clicked(folder):
