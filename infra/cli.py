@@ -74,6 +74,8 @@ def build_parser() -> argparse.ArgumentParser:
     drain = "exit once all that is in Kafka has been dealt with"
     sub = command("demo", "loop", "run the whole loop on a synthetic market", json=True)
     sub.add_argument("--requests", type=_positive, help="default: what two minutes allow")
+    sub = command("init", "init", "write a clickloop.toml for these files", "+", True)
+    sub.add_argument("--force", action="store_true", help="replace the one that is there")
     command("run", "loop", "run every service; with files, feed them, report and exit", "*", True)
     sub = command("broker", "loop", "run local Kafka alone")
     sub.add_argument("--port", type=_port, help="default: 19092")

@@ -21,7 +21,8 @@ ABSENT = frozenset(("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA>", "N
 """Missing numbers and users. A category may mean one of these."""
 
 _YES = "1 1.0 1,0 true t yes y wahr vrai verdadero ja oui si sí click clicked"
-_NO = "0 0.0 0,0 -1 -1.0 false f no n falsch faux falso nein non no_click not_clicked unclicked"
+_NO = "0 0.0 0,0 -1 -1.0 false f no n falsch faux falso nein non unclicked"
+_NO += " no_click noclick not_clicked ignore ignored skip skipped"
 FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 EVENTS = dict.fromkeys(("click", "clicks", "clicked", "clk", "ad_click"), True) | dict.fromkeys(
     ("impression", "impressions", "imp", "view", "show", "shown", "display", "ad_impression"), False

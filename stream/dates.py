@@ -13,7 +13,7 @@ ORDERS = {"day first": (2, 1, 0), "month first": (2, 0, 1), "year first": (0, 1,
 
 NUMERIC_DATE = re.compile(r"(\d{1,4})[-/.] ?(\d{1,2})[-/.] ?(\d{1,4})(?:[ T,]+(.*))?")
 
-_YEAR_FIRST = re.compile(r"\d{4}\D")
+_YEAR_FIRST = re.compile(r"(\d{4}|\d{8})\D")
 _NAMED_OFFSET = re.compile(r"(?:UTC|GMT)([+-]\d[\d:]*)(?: \(.*\))?")  # dateutil would flip its sign
 
 

@@ -136,7 +136,7 @@ def _json(path: str, file: LogFile) -> Iterator[Row]:
     decode = msgspec.json.Decoder(dict[str, Any]).decode
     unit, lines = "line", iter(file.data)
     if file.format == "JSON":
-        items = msgspec.json.decode(file.text().read(), type=list[msgspec.Raw])
+        items = msgspec.json.decode(file.data.read().decode(file.encoding), type=list[msgspec.Raw])
         unit, lines = "item", map(bytes, items)
     elif not codecs.lookup(file.encoding).name.startswith("utf-8"):
         lines = map(str.encode, file.text())

@@ -264,7 +264,9 @@ class Source:
     ) -> Values:
         features = dict(given) if isinstance(given := unpacked(given), dict) else {}
         for name, kind, find in fields:
-            if (value := find(values)) is None:
+            # An ad's own `price` is what it paid, and not the feature of that name.
+            theirs = isinstance(given, dict) and name in _AD_KEYS and name not in self._source.ad
+            if theirs or (value := find(values)) is None:
                 continue
             if kind == "number":
                 value = parse_number(value, name, self._source.decimal)

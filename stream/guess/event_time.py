@@ -1,0 +1,82 @@
+"""Picks, from the columns that hold times, the one that says when the event happened."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from stream.guess import names
+from stream.guess.column import Column
+from stream.guess.draft import Draft
+from stream.guess.sample import Sample
+from stream.guess.times import Spelling, spelling, with_clock
+from stream.lookup import by_key, finder
+
+
+class EventTime(NamedTuple):
+    column: Column
+    clock: Column | None  # with the time of day, if that stands apart
+    spelling: Spelling
+    times: list[int | None]
+    doubt: str  # whether it is the right column
+
+    def describe(self, draft: Draft, table: str) -> None:
+        found = self.spelling
+        if self.clock:
+            draft.set(f"{table}.time_of_day", self.clock.name)
+        if not found.settled:
+            draft.set(f"{table}.time_format", None, "must be set: see above")
+        elif (time_format := self.format) != draft.get("source.time_format", ""):
+            draft.set(f"{table}.time_format", time_format)
+        if found.origin:
+            draft.set("source.time_origin", found.origin, "what the times count from")
+        if found.doubt:
+            draft.doubt(f"{table}.time_format", found.doubt)
+        if self.doubt:
+            draft.doubt(f"{table}.time", f"took {self.column.name!r}, but {self.doubt}")
+
+    @property
+    def format(self) -> str:
+        """Empty for what needs no setting."""
+        plain = self.spelling.format == "ms" and not self.spelling.origin
+        return "" if plain else self.spelling.format or ""
+
+
+def event_time(columns: Sequence[Column], sample: Sample, of_clicks: bool) -> EventTime | None:
+    def unlikely(column: Column) -> tuple[bool, ...]:
+        words = column.words
+        own = (names.CLICK if of_clicks else names.SHOWN).search(words)
+        other = names.OTHER_TIME.search(words) or names.AFTERWARDS.search(words)
+        return bool(other), not names.TIME.search(words), not own and words != "time"
+
+    def more(column: Column) -> Iterable[Any]:
+        return () if sample.whole else _values(sample, column.name)
+
+    found = [
+        column
+        for column in columns
+        if column.filled >= 0.6
+        and not names.NEVER_THE_TIME.search(column.words)
+        and (of_clicks or not names.CLICK.search(column.words) or column.filled > 0.99)
+        and spelling(column)
+    ]
+    if not found:
+        return None
+    best, *others = sorted(found, key=lambda c: (*unlikely(c)[:2], _coarse(c), *unlikely(c)[2:]))
+    clock, whole = with_clock(best, columns) or (None, best)
+    if not (read := spelling(whole, lambda: more(best))):
+        clock, whole, read = None, best, spelling(best, lambda: more(best))
+    assert read
+    doubtful = any(unlikely(best)[:2]) and not sample.source.columns
+    rivals = [c for c in others if unlikely(c) == unlikely(best) and _coarse(c) == _coarse(best)]
+    doubt = f"it could be {rivals[0].name!r}" if rivals else "it may be another time" * doubtful
+    known = {value: read.read(value) for value in set(whole.values)}
+    return EventTime(best, clock, read, [known[value] for value in whole.values], doubt)
+
+
+def _coarse(column: Column) -> bool:
+    """A date, or an hour, that stands beside an exact time."""
+    return len(column.counts) < min(32, len(column.values) / 10)
+
+
+def _values(sample: Sample, name: str) -> Iterator[Any]:
+    find = finder(name)
+    return (find(by_key(row)) for row in sample.read())
