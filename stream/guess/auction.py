@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from stream.guess import names
 from stream.guess.column import ranked
-from stream.guess.draft import Draft
 from stream.guess.leaks import gives_away
 from stream.guess.numbers import numbers_of
 from stream.guess.roles import Roles
@@ -12,7 +12,8 @@ _LIMITS = dict.fromkeys(("bid", "price", "floor", "budget"), 1e15) | {"slot": 25
 _LIMITS |= dict.fromkeys(("pctr", "shadow_pctr", "propensity"), 1)
 
 
-def guess_auction(roles: Roles, labels: Sequence[bool], draft: Draft) -> None:
+def guess_auction(roles: Roles, labels: Sequence[bool]) -> None:
+    draft = roles.draft
     for role, limit in _LIMITS.items():
         if role in ("price", "floor", "budget") and "bid" not in roles.taken:
             continue  # with no auction, a price is the product's
@@ -24,7 +25,7 @@ def guess_auction(roles: Roles, labels: Sequence[bool], draft: Draft) -> None:
                 or (column.rank(role) or 0) >= 100
             ):
                 continue
-            if min(numbers) < 0 or max(numbers) > limit:
+            if names.is_id(column.name) or min(numbers) < 0 or max(numbers) > limit:
                 continue
             if role == "slot" and not (min(numbers) <= 1 and all(map(float.is_integer, numbers))):
                 continue

@@ -1,22 +1,49 @@
 """How the rows of click files name their pages."""
 
 from collections.abc import Sequence
+from itertools import compress
+from typing import Any
 
 from clickloop.config import JoinConfig
 from clickloop.duration import parse_duration
-from stream.guess.column import Column
+from stream.cells import EVENTS
+from stream.guess.column import Column, columns_of
 from stream.guess.draft import Draft, Use
 from stream.guess.event_time import event_time
-from stream.guess.requests import counterpart
+from stream.guess.request import counterpart
 from stream.guess.roles import Roles
+from stream.guess.sample import Sample
+from stream.lookup import KEYS
 
 _WINDOWS = ("30m", "1h", "2h", "6h", "1d")
 
 
-def guess_clicks(roles: Roles, columns: Sequence[Column], draft: Draft) -> list[bool]:
+def split_events(rows: list[dict[str, Any]]) -> tuple[Column | None, list[Column], list[Column]]:
+    """For one log with both kinds of event: the column that says which, the pages' and the clicks'.
+
+    Its clicks repeat their pages' requests. If they do not, the column is merely a label.
+    """
+    columns = columns_of(rows)
+    for column in (column for column in columns if len(column.counts) <= 8):
+        kinds = [EVENTS.get(KEYS[text]) for text in column.texts]
+        if not {True, False} <= set(kinds):
+            continue
+        pages, clicks = (
+            {c.name: c for c in columns_of(list(compress(rows, (k is kind for k in kinds))))}
+            for kind in (False, True)
+        )
+        ids = [c for c in clicks.values() if c.distinct > 0.5 and c.rank("request_id") is not None]
+        if any(c.name in pages and c.share(pages[c.name].counts.get) > 0.5 for c in ids):
+            filled = [c for c in clicks.values() if c.counts]
+            return pages[column.name], list(pages.values()), filled
+    return None, columns, []
+
+
+def guess_clicks(roles: Roles, columns: Sequence[Column], sample: Sample) -> list[bool]:
     """Returns, for each shown ad of the sample, whether one of these clicks is on it."""
+    draft = roles.draft
     own: dict[str, Column | None] = {}
-    if time := event_time(columns, roles.click_sample, of_clicks=True):
+    if time := event_time(columns, sample, of_clicks=True):
         own["time"] = time.column
     for role in ("request_id", "ad_id", "user_id"):
         if column := roles.taken.get(role):
@@ -29,9 +56,11 @@ def guess_clicks(roles: Roles, columns: Sequence[Column], draft: Draft) -> list[
             draft.set(f"source.clicks.{role}", name, "none: a click takes its page's" * (not name))
         if column:
             draft.uses.append(Use(f"{name} (clicks)", f"the click's {role}", column.example))
-    if time and roles.time:
+    if time and roles.times:
         time.describe(draft, "source.clicks")
-        if roles.time.clock and not time.clock:
+        if time.clock:
+            draft.set("source.clicks.time_of_day", time.clock.name)
+        elif "time_of_day" in roles.taken:
             draft.set("source.clicks.time_of_day", "")
     if not (request := own.get("request_id")):
         return [False] * len(roles.shape.rows)
@@ -40,13 +69,13 @@ def guess_clicks(roles: Roles, columns: Sequence[Column], draft: Draft) -> list[
     requests, ads = shape.of_ads(roles.taken["request_id"]), shape.of_ads(roles.taken["ad_id"])
     if not ad and len(set(requests)) < 0.9 * len(set(zip(requests, ads, strict=True))):
         draft.doubt("source.clicks.ad_id", "none was found, and pages have several ads: name it")
-    if time and roles.time:
-        shown = dict(zip(roles.taken["request_id"].texts, roles.time.times, strict=True))
+    if time and roles.times:
+        shown = dict(zip(roles.taken["request_id"].texts, roles.times, strict=True))
         pairs = [(shown.get(key), at) for key, at in zip(request.texts, time.times, strict=True)]
         _guess_window(sorted(abs(at - page) for page, at in pairs if page and at), draft)
     clicked = set(zip(request.texts, ad.texts if ad else [None] * len(request.texts), strict=True))
     labels = [(key, ad and ad_id) in clicked for key, ad_id in zip(requests, ads, strict=True)]
-    if not any(labels) and roles.sample.whole and roles.click_sample.whole:
+    if not any(labels) and roles.sample.whole and sample.whole:
         draft.doubt("source.clicks.request_id", "no click has the request and the ad of any page")
     return labels
 

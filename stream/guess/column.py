@@ -86,6 +86,10 @@ class Column:
         found = names.rank(f"{_SHORT_FOR.get(prefix, prefix)}_id", role)
         return None if found is None else 300 + found
 
+    def surely(self, role: str) -> bool:
+        """Whether it has one of the few most usual names for the role."""
+        return self.rank(role) in range(8)
+
     def depends_on(self, keys: Sequence[str | None]) -> float | None:
         """How often it is the same as it was for that key before. None if no key comes twice."""
         seen: dict[str, str | None] = {}

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from stream.cells import MILLISECONDS_IN
 from stream.guess import names
 from stream.guess.column import Column
 from stream.guess.draft import Draft
+from stream.guess.roles import Roles
 from stream.guess.sample import Sample
 from stream.guess.times import Spelling, spelling, with_clock
 from stream.lookup import by_key, finder
@@ -20,8 +22,6 @@ class EventTime(NamedTuple):
 
     def describe(self, draft: Draft, table: str) -> None:
         found = self.spelling
-        if self.clock:
-            draft.set(f"{table}.time_of_day", self.clock.name)
         if not found.settled:
             draft.set(f"{table}.time_format", None, "must be set: see above")
         elif (time_format := self.format) != draft.get("source.time_format", ""):
@@ -40,11 +40,32 @@ class EventTime(NamedTuple):
         return "" if plain else self.spelling.format or ""
 
 
+def guess_time(roles: Roles) -> None:
+    columns, draft = roles.free(False), roles.draft
+    if not (found := event_time(columns, roles.sample, of_clicks=False)):
+        draft.set("source.time", "", "none: rows are taken in the files' order")
+        for column in columns:
+            if names.TIME.fullmatch(column.words) and len(column.counts) > min(
+                31, len(column.texts) / 2
+            ):
+                doubt = f"{column.name!r} has {column.example!r}: set this and source.time_format"
+                draft.doubt("source.time", f"{doubt} if that is a time")
+        return
+    roles.take("time", found.column)
+    roles.times = found.times
+    if found.clock:
+        roles.take("time_of_day", found.clock)
+    found.describe(draft, "source")
+    if found.spelling.format not in MILLISECONDS_IN:
+        draft.set("source.time_zone", "UTC", "of times that name none")
+
+
 def event_time(columns: Sequence[Column], sample: Sample, of_clicks: bool) -> EventTime | None:
     def unlikely(column: Column) -> tuple[bool, ...]:
         words = column.words
         own = (names.CLICK if of_clicks else names.SHOWN).search(words)
         other = names.OTHER_TIME.search(words) or names.AFTERWARDS.search(words)
+        other = other or (None if of_clicks else names.CLICK.search(words))
         return bool(other), not names.TIME.search(words), not own and words != "time"
 
     def more(column: Column) -> Iterable[Any]:
@@ -55,8 +76,8 @@ def event_time(columns: Sequence[Column], sample: Sample, of_clicks: bool) -> Ev
         for column in columns
         if column.filled >= 0.6
         and not names.NEVER_THE_TIME.search(column.words)
-        and (of_clicks or not names.CLICK.search(column.words) or column.filled > 0.99)
-        and spelling(column)
+        and (read := spelling(column))
+        and (of_clicks or not names.CLICK.search(column.words) or _on_every_row(column, read))
     ]
     if not found:
         return None
@@ -70,6 +91,11 @@ def event_time(columns: Sequence[Column], sample: Sample, of_clicks: bool) -> Ev
     doubt = f"it could be {rivals[0].name!r}" if rivals else "it may be another time" * doubtful
     known = {value: read.read(value) for value in set(whole.values)}
     return EventTime(best, clock, read, [known[value] for value in whole.values], doubt)
+
+
+def _on_every_row(column: Column, read: Spelling) -> bool:
+    """A click's time is not, though a stand-in such as 0 may fill the gaps."""
+    return len(read.times(column.values[:300])) >= 0.99 * len(column.values[:300])
 
 
 def _coarse(column: Column) -> bool:

@@ -1,17 +1,16 @@
 """Which of the remaining columns are features, of what kind, and of the request or of the ad."""
 
 import re
-import statistics
 from collections.abc import Sequence
 
 from clickloop.config import FeatureKind
-from stream.cells import parse_list
 from stream.guess import names
 from stream.guess.column import Column
 from stream.guess.draft import Draft, Use
+from stream.guess.kinds import guess_kind, set_separator
 from stream.guess.leaks import gives_away, named_for_afterwards
-from stream.guess.numbers import guess_decimal, numbers_of
-from stream.guess.requests import counts_rows
+from stream.guess.numbers import guess_decimal
+from stream.guess.request import counts_rows
 from stream.guess.roles import Roles
 from stream.guess.times import spelling
 from stream.lookup import column_key
@@ -22,14 +21,14 @@ _LOGGED = re.compile(r"model|earlier_pctrs|derived.*|auction\..*|settings\..*|ca
 _AMOUNTS = ("bid", "price", "floor", "budget", "pctr", "shadow_pctr", "propensity")
 
 
-def guess_features(roles: Roles, labels: Sequence[bool], draft: Draft) -> None:
-    shape, kinds = roles.shape, {}
+def guess_features(roles: Roles, labels: Sequence[bool]) -> None:
+    shape, draft, kinds = roles.shape, roles.draft, {}
     campaign = [roles.taken["campaign"]] if "campaign" in roles.taken else []
     free = roles.free() + campaign
     in_text = {c.name for c in (*free, *roles.taken.values())} & shape.in_text
-    separator = shape.separator if in_text else next(filter(None, map(_separator, free)), None)
+    separator = shape.separator if in_text else next(filter(None, map(set_separator, free)), None)
     for column in free:
-        kind = _kind(column, separator, free)
+        kind = guess_kind(column, separator, free)
         if reason := _reason_to_leave(column, kind, roles, labels):
             if column not in campaign:
                 draft.left_out.append(Use(column.name, reason, column.example))
@@ -106,59 +105,8 @@ def _reason_to_leave(column: Column, kind: str, roles: Roles, labels: Sequence[b
     return None
 
 
-def _separator(column: Column) -> str | None:
-    """Of a column whose cells are sets: their members come again, in other company."""
-    if column.is_list or names.AGENT.search(column.words):
-        return None
-    named = names.SET.search(column.words)
-    for separator in "|;,":
-        cells = [text for text in column.counts if separator in text][:2000]
-        items = [item or "" for text in cells for item in parse_list(text, separator)]
-        if not cells or (
-            not named and (numbers_of(column) or len(cells) < 0.2 * len(column.counts))
-        ):
-            continue
-        short = statistics.mean(item.count(" ") for item in items or [""]) < 1
-        if named or (short and len(set(items)) < len(items) / 2):
-            return separator
-    return None
-
-
-def _kind(column: Column, separator: str | None, others: Sequence[Column]) -> FeatureKind:
-    words, texts = column.words, [value for value in column.some if isinstance(value, str)]
-    bracketed = texts and all(text[:1] + text[-1:] in ("[]", "{}") for text in texts)
-    spaced = any(" " in text for text in texts)
-    if column.is_list or bracketed or (separator and _separator(column) == separator):
-        return "set"
-    if separator == " " and spaced and names.SET.search(words):
-        return "set"
-    if numbers := numbers_of(column):
-        return _kind_of_numbers(column, numbers, others)
-    wordy = len(texts) >= 20 and statistics.mean(text.count(" ") for text in texts) >= 2
-    named = names.TEXT.search(words) and not names.CATEGORY.search(words)
-    short = max(map(len, column.counts), default=0) < 2500
-    return "text" if (named or wordy) and short and not names.AGENT.search(words) else "category"
-
-
-def _kind_of_numbers(column: Column, numbers: list[float], others: Sequence[Column]) -> FeatureKind:
-    """A number is known only by its power of two, which would lose most of a code."""
-    if names.is_id(column.name) or column.share(re.compile(r"0\d+").fullmatch):
-        return "category"
-    if names.NUMBER.search(column.words):
-        return "number"
-    if names.CATEGORY.search(column.words):
-        return "category"
-    if not all(number.is_integer() for number in numbers):
-        return "number"
-    # Where categories are spelled out, integers with a long tail are counts.
-    cells = sorted(int(text) for text in column.texts if text and re.fullmatch(r"-?\d{1,9}", text))
-    tailed = len(numbers) > 30 and cells and cells[-1] > 10 * max(1, cells[len(cells) // 2])
-    spelled = sum(other.share(str.isdecimal) < 0.5 and other.could_be_id for other in others)
-    return "number" if tailed and spelled > len(others) / 3 else "category"
-
-
 def _side(column: Column, roles: Roles) -> str:
-    if roles.shape.ads or roles.shape.ids:
+    if roles.shape.listed:
         return "ad" if column.per_ad else "context"
     if column.name.startswith(("context.", "features.")):
         return "context" if column.name.startswith("context.") else "ad"

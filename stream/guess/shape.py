@@ -25,6 +25,11 @@ class Shape:
     label_separator: str = ""  # as in "a7-1"
     in_text: set[str] = field(default_factory=set)  # the columns that hold lists as text
 
+    @property
+    def listed(self) -> bool:
+        """Whether a row is a page."""
+        return bool(self.ads or self.ids)
+
     def of_ads(self, column: Column) -> list[Any]:
         """Its values, one for each shown ad."""
         return column.texts if column.per_ad else [column.texts[row] for row in self.rows]
@@ -33,7 +38,7 @@ class Shape:
 def guess_shape(columns: list[Column]) -> Shape:
     rows = list(range(len(columns[0].values)))
     scalars = [c for c in ranked(columns, "ad_id") if c.could_be_id and not _lists(c, "|;,")]
-    lone_ad = any(c.filled > 0.9 and (c.rank("ad_id") or 0) < 8 for c in scalars)
+    lone_ad = any(c.filled > 0.9 and c.surely("ad_id") for c in scalars)
     others = [c for c in columns if names.BEFOREHAND.search(c.words) or names.CLICK.search(c.words)]
     maps = [c for c in columns if c.holds_maps and c not in others]
     losers = ranked(maps, "candidates") if len(maps) > 1 else []

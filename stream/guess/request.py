@@ -5,11 +5,21 @@ from collections.abc import Sequence
 
 from stream.guess import names
 from stream.guess.column import Column, ranked
+from stream.guess.roles import Roles
 
 _PAGE_SPAN = 600_000  # ms, between the rows of one request
 
 
-def request_columns(
+def guess_request(roles: Roles, clicks: Sequence[Column]) -> None:
+    if found := _requests(roles.free(False), roles.taken.get("user_id"), roles.times, clicks):
+        roles.take("request_id", found[0], [c for c in found if c.distinct < found[0].distinct])
+        return
+    roles.draft.set("source.request_id", "", "none: each row is a page")
+    if clicks:
+        roles.draft.doubt("source.request_id", "no column ties clicks to pages: name the one")
+
+
+def _requests(
     columns: Sequence[Column],
     user: Column | None,
     times: Sequence[int | None] | None,
@@ -69,6 +79,8 @@ def _one_page_each(column: Column, user: Column | None, times: Sequence[int | No
         return False
     if column.counts.total() > 200 * len(column.counts):
         return False
+    if not (times or user or column.surely("request_id")):
+        return _runs(column) <= 1.02 * len(column.counts)
     first: dict[str | None, int] = {}
     gaps = [
         abs(time - first.setdefault(text, time))
@@ -80,8 +92,11 @@ def _one_page_each(column: Column, user: Column | None, times: Sequence[int | No
 
 def _in_runs(column: Column) -> bool:
     """Whether each value has a few rows, all together."""
-    runs = sum(1 for _ in itertools.groupby(column.texts))
-    return 10 <= runs <= 1.02 * len(column.counts) and 0.03 < column.distinct < 0.8
+    return 10 <= _runs(column) <= 1.02 * len(column.counts) and 0.03 < column.distinct < 0.8
+
+
+def _runs(column: Column) -> int:
+    return sum(1 for _ in itertools.groupby(column.texts))
 
 
 def _has_a_meaning(column: Column) -> bool:
