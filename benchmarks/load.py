@@ -11,9 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-_HEAD = (
-    "POST {} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n"
-)
 _LENGTH = re.compile(rb"(?i)content-length: (\d+)")
 
 
@@ -28,10 +25,18 @@ class Load(NamedTuple):
 
 
 def offer(
-    port: int, path: str, bodies: Sequence[bytes], rate: float, seconds: float, connections: int
+    port: int,
+    path: str,
+    bodies: Sequence[bytes],
+    rate: float,
+    seconds: float,
+    connections: int,
+    headers: dict[str, str] | None = None,
 ) -> Load:
     """A request that finds every connection busy waits for one, and the wait counts."""
-    requests = cycle([_HEAD.format(path, len(body)).encode() + body for body in bodies])
+    given = {"Host": "x", "Content-Type": "application/json"} | (headers or {})
+    head = f"POST {path} HTTP/1.1\r\n" + "".join(f"{k}: {v}\r\n" for k, v in given.items())
+    requests = cycle([f"{head}Content-Length: {len(b)}\r\n\r\n".encode() + b for b in bodies])
     idle = deque(socket.create_connection(("127.0.0.1", port)) for _ in range(connections))
     for connection in idle:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

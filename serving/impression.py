@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from clickloop.errors import BadRecord
-from clickloop.events import MAX_RECORD_BYTES, Bidder, Served
+from clickloop.events import MAX_RECORD_BYTES, NO_FEATURES, Bidder, Served
 from clickloop.kafka_config import Encoding
 from serving.auction import Ints
 from serving.messages import Bid, RankedPage
@@ -31,7 +31,7 @@ def bidders(
     logged = [
         Bidder(
             ad.ad_id,
-            ad.features,
+            ad.features or NO_FEATURES,
             None,
             ad.bid,
             None,

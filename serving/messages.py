@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
-from clickloop.events import NO_FEATURES, Amount, Id, Probability, UserId
+from clickloop.events import Amount, Id, Probability, UserId
 
 MAX_CANDIDATES = 2000
 
@@ -22,7 +22,7 @@ class Candidate(Struct, gc=False):
     """An ad to be scored."""
 
     ad_id: Id
-    features: _Features = NO_FEATURES
+    features: _Features = field(default_factory=Raw)
 
 
 class Bid(Struct, gc=False):
@@ -30,7 +30,7 @@ class Bid(Struct, gc=False):
 
     ad_id: Id
     bid: Annotated[float, Meta(ge=0, le=1e15)]
-    features: _Features = NO_FEATURES
+    features: _Features = field(default_factory=Raw)
     floor: Amount = None
     pctr: Annotated[Probability, Meta(description="Yours: it ranks until there is a champion")] = (
         None

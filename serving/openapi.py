@@ -29,8 +29,6 @@ def describe(guarded: bool) -> dict[str, Any]:
     references, schemas = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
-    for schema in schemas.values():
-        schema["properties"].get("features", {}).pop("default", None)
 
     def carrying(kind: type, description: str) -> dict[str, Any]:
         schema = {"schema": references[kinds.index(kind)]}

@@ -1,6 +1,7 @@
 """Scores one request's candidates with one model. The user and the history are embedded once."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from clickloop.ads import AdHasher
+from clickloop.config import Config
 from clickloop.derived import DERIVED
 from clickloop.errors import require
 from clickloop.features import Fields, Hasher
@@ -18,9 +20,11 @@ from serving.auction import Floats, Ints
 from serving.fused import Fused, Logits, can_fuse
 from serving.ranking import probabilities
 from trainer.batch import Collator
+from trainer.blueprint import Blueprint
 from trainer.derived import Counters, ad_keys, ids_of
 from trainer.manifest import split_name
 from trainer.model import Model
+from trainer.models import build
 
 NO_HISTORY = History(Showings(), Showings())
 
@@ -42,7 +46,7 @@ class Passes(NamedTuple):
     derived: Ints | None  # the values, for a model that reads them
 
 
-class _Hashers:
+class Hashers:
     def __init__(self, fields: Fields) -> None:
         self.fields = fields
         self.context = Hasher(fields.context)
@@ -50,13 +54,13 @@ class _Hashers:
 
 
 class PageScorer:
-    def __init__(self, name: str, model: Model, others: Sequence["PageScorer"] = ()) -> None:
-        """It shares the remembered ads of `others`. A model that cannot score is refused."""
+    def __init__(self, name: str, model: Model, known: Sequence[Hashers] = ()) -> None:
+        """It shares `known` hashers, and the ads they remember. A broken model is refused."""
         self.name, self.version, self.model = name, split_name(name)[1], model
         self.reads_ads_above = model.reads_ads_above
         fields = model.blueprint.fields
-        alike = (other.hashers for other in others if other.hashers.fields == fields)
-        self.hashers: _Hashers = next(alike, None) or _Hashers(fields)
+        alike = (hashers for hashers in known if hashers.fields == fields)
+        self.hashers: Hashers = next(alike, None) or Hashers(fields)
         self._logits = Fused(model) if can_fuse(model) else _unfused(model)
         self._try_out()
 
@@ -95,6 +99,15 @@ class PageScorer:
             values = counters.values([page], ad_keys([page.ads]), np.array([len(ads)]))
         logits, later = self._logits(page, None if values is None else ids_of(values))
         return Passes(_pctrs(logits), lambda above: _pctrs(later(above)), ads, values)
+
+
+def compile_kernels(config: Config) -> None:
+    """For the models to come. Compiling holds up every thread, so it is best done at the start."""
+    for name in config.train.models:
+        blueprint = Blueprint.of(config, name)
+        tiny = replace(blueprint, model=replace(blueprint.model, rows=8, codewords=8))
+        PageScorer(f"{name}/0", build(tiny))
+    Counters(0, 8).count_all()
 
 
 def _unfused(model: Model) -> Callable[[Page, Ints | None], Logits]:

@@ -99,6 +99,9 @@ class Ranker:
             scorer = None  # the user's own model is the incumbent
         elif scorer is None:
             raise NoModel(f"{_no_model(roster)}, or give each candidate a pctr of your own")
+        if not scorer or scorer.hashers is not self.swapper.hashers:  # or the join may reject it
+            self.swapper.hashers.context(visit.user_id, visit.context)
+            self.swapper.hashers.ads[encoding](ads)
         floors = [math.inf if _is_spent(ad) else ad.floor or 0.0 for ad in ads]
         bids = Bids(np.array([0, len(ads)]), np.array([ad.bid for ad in ads]), np.array(floors))
         derived = None

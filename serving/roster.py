@@ -9,7 +9,8 @@ import safetensors.numpy
 
 from clickloop.config import Config
 from clickloop.errors import ClickloopError
-from serving.page_scorer import PageScorer
+from clickloop.features import Fields
+from serving.page_scorer import Hashers, PageScorer
 from trainer.derived import Counters
 from trainer.folder import Unreachable
 from trainer.manifest import COUNTERS, split_name
@@ -41,6 +42,7 @@ class Swapper:
     def __init__(self, config: Config) -> None:
         self._registry = Registry(config)
         self._refused: dict[str, tuple[float, str]] = {}  # when, and why
+        self.hashers = Hashers(Fields.of(config.features))  # as the join has them
         self.roster = Roster(Counters(0, rows=8))
 
     def refresh(self) -> None:
@@ -92,10 +94,11 @@ class Swapper:
             return None
         held = [scorer for scorer in (self.roster.champion, self.roster.canary) if scorer]
         model, version = split_name(name)
+        known = [self.hashers, *(scorer.hashers for scorer in held)]
 
         def read() -> PageScorer:
             manifest = self._registry.manifest(version)
-            return PageScorer(name, load(self._registry, manifest, model), held)
+            return PageScorer(name, load(self._registry, manifest, model), known)
 
         return next((scorer for scorer in held if scorer.name == name), None) or self._try(
             name, read

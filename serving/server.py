@@ -19,6 +19,7 @@ from serving import metrics
 from serving.endpoints import Endpoints
 from serving.histories import Histories
 from serving.outbox import Outbox
+from serving.page_scorer import compile_kernels
 from serving.ranker import Ranker
 
 _INTERVAL = 0.5  # seconds between two looks at the registry
@@ -29,6 +30,7 @@ def serve(config: Config, listener: socket.socket, started: Callable[[], None]) 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     sys.setswitchinterval(0.0005)  # what a request waits, while another thread loads a version
+    compile_kernels(config)
     with contextlib.closing(Histories(config)) as histories:
         ranker, outbox, stop = Ranker(config, histories), Outbox(config), threading.Event()
         metrics.in_use(ranker.swapper.roster)
