@@ -21,12 +21,20 @@ def describe(scrape: Scrape) -> str:
     def count(name: str, **labels: str) -> str:
         return f"{scrape.total(name, **labels):,.0f}"
 
+    def waits(name: str) -> str:
+        silent = [topic for topic, out in scrape.by(name, "topic").items() if out]
+        return "".join(f", WAITING for {topic}" for topic in silent)
+
+    if scrape.service == "adapter":
+        return (
+            f"{count('adapter_records_total')} records, lag {count('adapter_lag_records')}, "
+            f"{count('adapter_rejects_total')} rejects{waits('adapter_outage')}"
+        )
     if scrape.service == "worker":
-        silent = [topic for topic, out in scrape.by("join_outage", "topic").items() if out]
         return (
             f"{count('join_records_total')} events, lag {count('join_lag_records')}, "
             f"{count('join_open_pages')} open pages, {count('join_rejects_total')} rejects"
-        ) + "".join(f", WAITING for {topic}" for topic in silent)
+        ) + waits("join_outage")
     if scrape.service == "trainer":
         alarms = scrape.by("train_click_rate_alarm", "kind")
         aucs = ", ".join(f"{m} {auc:.3f}" for m, auc in scrape.by("train_auc", "model").items())

@@ -60,17 +60,31 @@ def service_problems(target: Target, scrape: Scrape | None) -> Iterator[Problem]
         yield from _CHECKS[scrape.service](scrape)
 
 
-def _worker(scrape: Scrape) -> Iterator[Problem]:
-    committed = scrape.total("join_last_success_timestamp_seconds")
+def _intake(scrape: Scrape, prefix: str, stalled: str) -> Iterator[Problem]:
+    """What the worker and the adapter have in common."""
+    who, committed = scrape.service, scrape.total(f"{prefix}_last_success_timestamp_seconds")
     if 0 < committed < time.time() - _SILENCE:
-        yield critical("JoinStalled", f"a worker last committed {ago(committed)}: read its log")
+        yield critical(stalled, f"the {who} last committed {ago(committed)}: read its log")
+    rejects, records = (scrape.total(f"{prefix}_{name}_total") for name in ("rejects", "records"))
+    if rejects > _REJECTED * records:
+        share = f"{rejects:,.0f} of its {records:,.0f} records"
+        yield warning("Rejects", f"the {who} has rejected {share}: see `clickloop rejects`")
+
+
+def _adapter(scrape: Scrape) -> Iterator[Problem]:
+    yield from _intake(scrape, "adapter", "AdapterStalled")
+    for topic, silent in scrape.by("adapter_outage", "topic").items():
+        if silent:
+            yield critical("AdapterOutage", f"the adapter waits for {topic}: check its producer")
+    if (lag := scrape.total("adapter_lag_records")) > _BACKLOG:
+        yield warning("AdapterLag", f"the adapter is {lag:,.0f} records behind: see if that falls")
+
+
+def _worker(scrape: Scrape) -> Iterator[Problem]:
+    yield from _intake(scrape, "join", "JoinStalled")
     for topic, alert in (("clicks", "ClickOutage"), ("impressions", "ImpressionOutage")):
         if scrape.total("join_outage", topic=topic):
             yield critical(alert, f"{topic} have stopped and the join waits: check their producer")
-    rejects, records = scrape.total("join_rejects_total"), scrape.total("join_records_total")
-    if rejects > _REJECTED * records:
-        share = f"{rejects:,.0f} of the {records:,.0f} records"
-        yield warning("Rejects", f"a worker rejected {share} it has read: see `clickloop rejects`")
 
 
 def _trainer(scrape: Scrape) -> Iterator[Problem]:
@@ -102,7 +116,7 @@ def _server(scrape: Scrape) -> Iterator[Problem]:
         yield warning("HistoriesStale", "the server's histories are behind: check its Kafka link")
 
 
-_CHECKS = {"worker": _worker, "trainer": _trainer, "server": _server}
+_CHECKS = {"adapter": _adapter, "worker": _worker, "trainer": _trainer, "server": _server}
 
 
 def join_problems(lag: Mapping[str, int], workers: int) -> Iterator[Problem]:

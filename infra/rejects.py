@@ -79,18 +79,23 @@ class RejectFile(RejectTally):
             logging.getLogger("clickloop").warning("%s", self.describe(str(self._path)))
 
 
-def read_rejects(kafka: Kafka, starts: Mapping[int, int] | None = None) -> Iterator[Reject]:
+def read_rejects(
+    kafka: Kafka, starts: Mapping[int, int] | None = None, committed: bool = False
+) -> Iterator[Reject]:
     topic = kafka.topic("rejects")
     decode = msgspec.msgpack.Decoder(Reject).decode
-    for message in read_to_end(kafka, topic, starts):
+    for message in read_to_end(kafka, topic, starts, committed):
         try:
             yield decode(message.value() or b"")
         except ValueError as error:
             raise unreadable(f"{topic}[{message.partition()}]@{message.offset()}", error) from None
 
 
-def tally_rejects(kafka: Kafka, starts: Mapping[int, int] | None = None) -> RejectTally:
+def tally_rejects(
+    kafka: Kafka, starts: Mapping[int, int] | None = None, committed: bool = False
+) -> RejectTally:
+    """With `committed`, it does not wait for an open transaction, whose worker may be dead."""
     tally = RejectTally()
-    for reject in read_rejects(kafka, starts):
+    for reject in read_rejects(kafka, starts, committed):
         tally(reject)
     return tally

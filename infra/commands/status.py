@@ -49,15 +49,6 @@ def status(arguments: Namespace) -> None:
         sys.exit(1)
 
 
-class _CommittedKafka(Kafka):
-    """Never waits for an open transaction, whose worker may be dead."""
-
-    def ends(
-        self, places: list[tuple[str, int]], timeout: float = _PATIENCE, committed: bool = True
-    ) -> dict[tuple[str, int], int]:
-        return super().ends(places, timeout, committed)
-
-
 class _Look:
     """A part that cannot be reached is a problem, and its facts stay None."""
 
@@ -114,15 +105,15 @@ class _Look:
                 )
 
     def _kafka(self, config: Config) -> None:
-        kafka = _CommittedKafka(config)
+        kafka = Kafka(config)
         self.facts["brokers"] = self._lines["Kafka"] = kafka.brokers
         try:
             kafka.admin.list_topics(timeout=_PATIENCE)
             workers = _workers(kafka)  # first: asking offsets of a new coordinator crashes
-            lag = kafka.unjoined(kafka.ends(kafka.places(*kafka.inputs)))
+            lag = kafka.unjoined(kafka.ends(kafka.places(*kafka.inputs), committed=True))
             ends = kafka.ends(kafka.places(kafka.topic("rejects")))
             recent = {number: max(0, end - _RECENT_REJECTS) for (_, number), end in ends.items()}
-            self.rejects = tally_rejects(kafka, recent)
+            self.rejects = tally_rejects(kafka, recent, committed=True)
         except KafkaException as error:
             raise ClickloopError(
                 f"Kafka at {kafka.brokers} fails ({error.args[0].str()}): "

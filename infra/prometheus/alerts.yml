@@ -71,19 +71,46 @@ groups:
           summary: Impressions have stopped on {{ $value }} of the partitions
       - alert: Rejects
         expr: |
-          sum(rate(clickloop_join_rejects_total[10m]))
-          / sum(rate(clickloop_join_records_total[10m])) > 0.01
+          sum by (service) (rate(clickloop_join_rejects_total[10m]))
+          / sum by (service) (rate(clickloop_join_records_total[10m])) > 0.01
+          or sum by (service) (rate(clickloop_adapter_rejects_total[10m]))
+          / sum by (service) (rate(clickloop_adapter_records_total[10m])) > 0.01
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The join rejects {{ $value | humanizePercentage }} of its input
+          summary: The {{ $labels.service }} rejects {{ $value | humanizePercentage }} of its input
       - alert: PagesLost
         expr: |
           sum by (service) (increase(clickloop_join_unlabelled_pages_total[30m])) > 0
+          or sum by (service) (increase(clickloop_adapter_lost_records_total[30m])) > 0
           or sum by (service) (increase(clickloop_train_lost_pages_total[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.service }} reports pages that will never be learned
+
+  # While the adapter waits, the join sees two quiet topics and raises nothing.
+  - name: clickloop-adapter
+    rules:
+      - alert: AdapterStalled
+        expr: time() - clickloop_adapter_last_success_timestamp_seconds > 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The adapter has stopped committing
+      - alert: AdapterLag
+        expr: |
+          sum(clickloop_adapter_lag_records) > 10000
+          > 300 * sum(rate(clickloop_adapter_records_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The adapter is {{ $value | humanize }} records behind
+      - alert: AdapterOutage
+        expr: clickloop_adapter_outage == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The adapter waits for {{ $labels.topic }}
 
   - name: clickloop-trainer
     rules:

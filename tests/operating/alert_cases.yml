@@ -129,16 +129,49 @@ tests:
   - name: a few rejects, and then many
     interval: 1m
     input_series:
-      - {series: 'clickloop_join_records_total{topic="impressions"}', values: 0+900x45}
-      - {series: 'clickloop_join_records_total{topic="clicks"}', values: 0+100x45}
-      - {series: clickloop_join_rejects_total, values: 0+5x20 150+50x24}
+      - {series: 'clickloop_join_records_total{service="worker", topic="impressions"}', values: 0+900x45}
+      - {series: 'clickloop_join_records_total{service="worker", topic="clicks"}', values: 0+100x45}
+      - {series: 'clickloop_join_rejects_total{service="worker"}', values: 0+5x20 150+50x24}
     alert_rule_test:
       - {alertname: Rejects, eval_time: 20m}
       - alertname: Rejects
         eval_time: 40m
         exp_alerts:
+          - exp_labels: {severity: warning, service: worker}
+            exp_annotations: {summary: The worker rejects 5% of its input}
+
+  - name: the adapter keeps up but rejects, and then waits, falls behind and stops
+    interval: 1m
+    input_series:
+      - {series: 'clickloop_adapter_records_total{service="adapter"}', values: 0+6000x15 90000x14}
+      - {series: 'clickloop_adapter_rejects_total{service="adapter"}', values: 0+600x15 9000x14}
+      - {series: clickloop_adapter_lag_records, values: 20000x15 90000x14}
+      - {series: clickloop_adapter_last_success_timestamp_seconds, values: 0+60x15 900x14}
+      - {series: 'clickloop_adapter_outage{topic="taps"}', values: 0x15 1x14}
+    alert_rule_test:
+      - alertname: Rejects
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, service: adapter}
+            exp_annotations: {summary: The adapter rejects 10% of its input}
+      - {alertname: AdapterStalled, eval_time: 15m}
+      - {alertname: AdapterLag, eval_time: 15m}
+      - {alertname: AdapterOutage, eval_time: 15m}
+      - alertname: AdapterStalled
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: The adapter has stopped committing}
+      - alertname: AdapterLag
+        eval_time: 30m
+        exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: The join rejects 5% of its input}
+            exp_annotations: {summary: The adapter is 90k records behind}
+      - alertname: AdapterOutage
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: taps}
+            exp_annotations: {summary: The adapter waits for taps}
 
   - name: the trainer stops for an alarm, and then for no reason
     interval: 1m

@@ -1,6 +1,7 @@
 """`clickloop status`, and the problems that it finds."""
 
 import json
+import re
 import time
 
 import pytest
@@ -50,7 +51,7 @@ def test_it_follows_services_here_and_elsewhere_as_they_come_and_go(site):
     assert problems == [("ServiceMissing", "critical"), *[("ServiceMissing", "warning")] * 2]
 
     elsewhere = site.worker(CLICKLOOP_HOME=str(site.path / "another machine"))
-    adapter, _ = start(site, "adapter")
+    newcomer, _ = start(site, "newcomer")
     until(lambda: "restored in" in elsewhere.log.read_text())
     folder = Registry(site.config).folder
     with sole(folder, "trainer"), sole(folder, "replay"):
@@ -65,13 +66,13 @@ def test_it_follows_services_here_and_elsewhere_as_they_come_and_go(site):
         assert lines[0] == ["Healthy"] and len(lines) < 24
         assert ["worker", "1 running elsewhere"] in lines
         assert ["trainer", "running elsewhere"] in lines
-        assert ["adapter", f"running (pid {adapter.process.pid})"] in lines
+        assert ["newcomer", f"running (pid {newcomer.process.pid})"] in lines
 
-        adapter.process.kill()
-        adapter.process.wait()
+        newcomer.process.kill()
+        newcomer.process.wait()
         result, problems = look(1)
         assert problems == [("ServiceDown", "critical")] and result["services"] == []
-        _, successor = start(site, "adapter")
+        _, successor = start(site, "newcomer")
         assert listed_targets(site.config) == [successor]
 
 
@@ -88,6 +89,11 @@ def test_it_says_what_it_can_when_kafka_and_the_registry_fail(folder):
 
 
 TROUBLES = {
+    "adapter": (
+        "from stream.adapter import metrics as m; m.UP_TO_DATE.set(time.time() - 90);"
+        "m.OUTAGE.labels('taps').set(1); m.LAG.labels('views', 0).set(10**6)",
+        {"AdapterStalled": "critical", "AdapterOutage": "critical", "AdapterLag": "warning"},
+    ),
     "worker": (
         "from stream import metrics as m; m.UP_TO_DATE.set(time.time() - 90);"
         "m._OUTAGE.labels('clicks', 0).set(1); m._OUTAGE.labels('impressions', 0).set(0);"
@@ -111,7 +117,9 @@ TROUBLES = {
 def test_a_service_s_metrics_show_its_troubles(folder, name):
     setup, expected = TROUBLES[name]
     _, target = start(folder, name, setup)
-    assert alerts(health.service_problems(target, scrape_target(target))) == expected
+    scrape = scrape_target(target)
+    assert alerts(health.service_problems(target, scrape)) == expected
+    assert re.search("WAITING for (taps|clicks)$|STOPPED|STALE", describe(scrape))
 
 
 def test_a_busy_server_of_several_processes_is_sound_and_measures_its_disk(folder):
