@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test soak lint lock
+.PHONY: install demo test soak lint docs lock
 
 install: .venv/installed
 
@@ -26,6 +26,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/configuration.py
 
 # Needs uv. Versions in the lock stay as they are unless pyproject.toml rules them out.
 lock:

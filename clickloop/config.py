@@ -18,9 +18,9 @@ _TAKEN_NAMES = ("shadow", "request_id", "ad_id", "clicked")  # by `--model` and 
 
 @dataclass(frozen=True)
 class FeaturesConfig:
-    context: dict[str, FeatureKind] = field(default_factory=dict)
-    ad: dict[str, FeatureKind] = field(default_factory=dict)
-    derived: bool = True
+    context: dict[str, FeatureKind] = field(default_factory=dict)  # name = kind
+    ad: dict[str, FeatureKind] = field(default_factory=dict)  # likewise
+    derived: bool = True  # counters and recency, for logs with times
 
     def __post_init__(self) -> None:
         for name in ("user_id", "ad_id", "slot"):
@@ -32,13 +32,13 @@ class FeaturesConfig:
 
 @dataclass(frozen=True)
 class JoinConfig:
-    window: Duration = Duration(10 * UNITS["m"])
-    grace: Duration = Duration(5 * UNITS["s"])
-    history: int = 5
+    window: Duration = Duration(10 * UNITS["m"])  # how long a page waits for its clicks
+    grace: Duration = Duration(5 * UNITS["s"])  # disorder that changes nothing
+    history: int = 5  # ads in each of a user's two lists, up to 100
     history_age: Duration = Duration(3 * UNITS["d"])
-    quiet: Duration = Duration(2 * UNITS["s"])
-    outage: Duration = Duration(2 * UNITS["h"])
-    exclude: tuple[str | int, ...] = ()
+    quiet: Duration = Duration(2 * UNITS["s"])  # until a silent topic stops holding time back
+    outage: Duration = Duration(2 * UNITS["h"])  # how long time is held for a failed topic
+    exclude: tuple[str | int, ...] = ()  # user ids to drop, such as bots
 
     def __post_init__(self) -> None:
         require(0 <= self.history <= 100, "join.history must be from 0 to 100")
@@ -49,9 +49,9 @@ class AuctionConfig:
     mainline_slots: int = 3
     sidebar_slots: int = 1
     squash: float = 1.0
-    reserve: float = 0.0
+    reserve: float = 0.0  # on the rank score
     mainline_reserve: float = 0.0
-    passes: int = 2
+    passes: int = 2  # for a model that reads the ads above
 
     def __post_init__(self) -> None:
         for name in ("mainline_slots", "sidebar_slots", "squash", "reserve", "mainline_reserve"):
@@ -67,20 +67,20 @@ class AuctionConfig:
 @dataclass(frozen=True)
 class TrainConfig:
     models: tuple[str, ...] = ("dstn", "memonet")
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # or "cpu" or "cuda"
     threads: int = 1
     batch: int = 256
     dense_rate: float = 0.005
     embedding_rate: float = 0.07
     codebook_rate: float = 0.03
-    memory: int = 5000
-    negatives: float = 1.0
-    click_rate_change: float = 4.0
+    memory: int = 5000  # updates that Adagrad's sums remember
+    negatives: float = 1.0  # the share of non-clicks that is learned
+    click_rate_change: float = 4.0  # by this factor, learning stops; 0: never
     seed: int = 0
-    publish_examples: int = 50_000
-    publish_interval: Duration = Duration(5 * UNITS["m"])
-    keep: int = 5
-    keep_days: int = 7
+    publish_examples: int = 50_000  # between versions; a fifth of all learned, once that is more
+    publish_interval: Duration = Duration(5 * UNITS["m"])  # or this long, if anything is new
+    keep: int = 5  # newest versions whose weights are kept
+    keep_days: int = 7  # and the first version of each of these days
 
     def __post_init__(self) -> None:
         require(
@@ -106,12 +106,12 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class ReplayConfig:
-    requests: int = 20_000
-    least_requests: int = 1000
-    canary_requests: int = 5000
+    requests: int = 20_000  # unseen requests to judge a version on
+    least_requests: int = 1000  # enough after the deadline, or at the end of a feed
+    canary_requests: int = 5000  # that a canary serves before it is judged
     deadline: Duration = Duration(UNITS["h"])
-    judge: Literal["stacked", "probit", "trees"] = "stacked"
-    promotion: Literal["automatic", "manual"] = "automatic"
+    judge: Literal["stacked", "probit", "trees"] = "stacked"  # or "probit" or "trees"
+    promotion: Literal["automatic", "manual"] = "automatic"  # or "manual"
 
     def __post_init__(self) -> None:
         require(
@@ -125,12 +125,12 @@ class ReplayConfig:
 class ServeConfig:
     host: str = "127.0.0.1"
     port: int = 8600
-    workers: int = 1
-    token: str | None = field(default=None, repr=False)
-    open: bool = False
-    patience: Duration = Duration(100)
-    canary: float = 0.0
-    reserve_factors: tuple[float, ...] = (1.0,)
+    workers: int = 1  # processes
+    token: str | None = field(default=None, repr=False)  # asked of every path but /ready
+    open: bool = False  # whether to listen beyond loopback with no token
+    patience: Duration = Duration(100)  # the longest wait, past which a request gets 503
+    canary: float = 0.0  # the share of users who get a version that is in doubt
+    reserve_factors: tuple[float, ...] = (1.0,)  # one is drawn for each request
 
     def __post_init__(self) -> None:
         require(1 <= self.port <= 65_535, "serve.port must be from 1 to 65535")
@@ -147,7 +147,7 @@ class ServeConfig:
 @dataclass(frozen=True)
 class MetricsConfig:
     host: str = "127.0.0.1"
-    port: int = 0
+    port: int = 0  # 0: any free port. `run` uses this one and the next three
 
     def __post_init__(self) -> None:
         require(0 <= self.port <= 65_535, "metrics.port must be from 0 to 65535")
@@ -155,20 +155,20 @@ class MetricsConfig:
 
 @dataclass(frozen=True)
 class Config:
-    home: Path = Path(".clickloop")
-    registry: str | None = None
+    home: Path = Path(".clickloop")  # everything that is written goes here
+    registry: str | None = None  # a folder, or as in "s3://bucket/x"; unset: registry/ under home
     kafka: KafkaConfig = field(default_factory=KafkaConfig)
-    features: FeaturesConfig = field(default_factory=FeaturesConfig)
+    features: FeaturesConfig = field(default_factory=FeaturesConfig)  # beside the ids and the slot
     join: JoinConfig = field(default_factory=JoinConfig)
     auction: AuctionConfig = field(default_factory=AuctionConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)  # for all; [models.NAME] is for one
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     train: TrainConfig = field(default_factory=TrainConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     serve: ServeConfig = field(default_factory=ServeConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
-    adapter: AdapterConfig = field(default_factory=AdapterConfig)
-    source: SourceConfig = field(default_factory=SourceConfig)
+    adapter: AdapterConfig = field(default_factory=AdapterConfig)  # see kafka.md
+    source: SourceConfig = field(default_factory=SourceConfig)  # see files.md
 
     def __post_init__(self) -> None:
         for side in ("context", "ad"):

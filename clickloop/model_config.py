@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 
 from clickloop.errors import require
 
+Aggregation = Literal["pooling", "self", "interactive"]
 AuxiliaryKind = Literal["contextual", "clicked", "unclicked"]
 AUXILIARY: tuple[AuxiliaryKind, ...] = get_args(AuxiliaryKind)
 
@@ -13,21 +14,19 @@ AUXILIARY: tuple[AuxiliaryKind, ...] = get_args(AuxiliaryKind)
 class ModelConfig:
     backbone: str = "dnn"
     embedding: int = 10
-    rows: int = 2**21
+    rows: int = 2**21  # of the embedding table, which ids are hashed into
     layers: tuple[int, ...] = (256, 128)
-    attention: int = 128
-    cross_layers: int = 3
-    # DSTN
-    aggregation: Literal["pooling", "self", "interactive"] = "interactive"
+    attention: int = 128  # hidden units of DSTN's and HCNet's attention
+    cross_layers: int = 3  # DCN
+    aggregation: Aggregation = "interactive"  # DSTN: or "pooling" or "self"
     auxiliary: tuple[AuxiliaryKind, ...] = AUXILIARY
-    # HCNet
-    orders: tuple[int, ...] = ()
-    codewords: int = 2**20
+    orders: tuple[int, ...] = ()  # HCNet's crosses, as in [2, 3]; memonet has [2]
+    codewords: int = 2**20  # of each order's codebook
     hashes: int = 2
-    restoring: Literal["lmr", "amr"] = "lmr"
-    shrinking: Literal["sps", "gas", "las"] = "gas"
-    key_fields: int = 0
-    key_ranking: Literal["fnr", "far"] = "fnr"
+    restoring: Literal["lmr", "amr"] = "lmr"  # or "amr"
+    shrinking: Literal["sps", "gas", "las"] = "gas"  # or "sps" or "las"
+    key_fields: int = 0  # cross only this many fields with the rest; 0: all
+    key_ranking: Literal["fnr", "far"] = "fnr"  # or "far"
 
     def __post_init__(self) -> None:
         limits = {"rows": 2**31 - 1, "codewords": 2**31 - 1, "attention": 16_384}
