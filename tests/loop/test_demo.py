@@ -1,9 +1,51 @@
-"""`clickloop demo`, which the suite runs once."""
+"""`clickloop demo`, which the suite runs once, with a real Prometheus watching."""
+
+from typing import NamedTuple
+
+import pytest
+
+from clickloop.metrics import free_port
+from tests.operating.prometheus import RULES, Prometheus
+from tests.support.site import Site
 
 
-def test_the_demo_runs_on_a_kafka_of_its_own(folder):
-    folder.set(kafka__brokers="127.0.0.1:1", registry=folder.path / "the user's")
-    result = folder.json("demo", "--requests", 15_000)
+pytestmark = pytest.mark.timeout(600)
+
+
+class Demo(NamedTuple):
+    folder: Site
+    result: dict
+    prometheus: Prometheus
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("demo")) as folder:
+        folder.set(kafka__brokers=f"127.0.0.1:{free_port()}", registry=folder.path / "the user's")
+        prometheus = Prometheus(folder)
+        yield Demo(folder, folder.json("demo", "--requests", 40_000), prometheus)
+
+
+def test_the_demo_runs_on_a_kafka_of_its_own(demo):
+    folder, result, _ = demo
     assert result["versions"] >= 2 and result["champion"]
     assert all(accuracy["auc"] > 0.65 for accuracy in result["accuracy"].values())
     assert not (folder.path / "the user's").exists()
+
+
+def test_every_panel_of_the_dashboard_has_data(demo):
+    assert demo.prometheus.empty_panels() == []
+
+
+def test_each_service_serves_its_own_metrics_and_its_disk(demo):
+    """A module of another's metrics, once imported, would serve zeros that raise alerts."""
+    owners = {"join": "worker", "train": "trainer", "replay": "replay", "serve": "server"}
+    series = demo.prometheus.series('count by (__name__, service) ({__name__=~"clickloop_.*"})')
+    served = {(labels["__name__"].split("_")[1], labels["service"]) for labels, _ in series}
+    assert served == {*owners.items(), *(("disk", service) for service in owners.values())}
+
+
+def test_every_alert_can_be_evaluated_and_none_fires(demo):
+    for rule in RULES.values():
+        demo.prometheus.series(rule["expr"])
+    assert demo.prometheus.series('ALERTS{alertstate="firing", alertname!~"Disk.*"}') == []
