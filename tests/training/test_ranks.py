@@ -38,6 +38,16 @@ from trainer.training import Training
 RUNNING = SimpleNamespace(stop=False, drain=False)
 DRAIN = SimpleNamespace(stop=False, drain=True)
 
+# torchrun's store listens on every interface, unless its process already has one at that port.
+TORCHRUN = """
+import socket, sys
+from torch.distributed import TCPStore, run
+listener = socket.create_server(("127.0.0.1", 0))
+host, port = listener.getsockname()
+store = TCPStore(host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach())
+run.main([f"--master-addr={host}", f"--master-port={port}", *sys.argv[1:]])
+"""
+
 
 @pytest.fixture(scope="module")
 def pages():
@@ -192,10 +202,10 @@ def send(site, pages, start=0):
 
 @contextlib.contextmanager
 def torchrun(site, *arguments, restarts=0):
-    launch = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--no-python"]
+    launch = ["-c", TORCHRUN, "--local-addr=127.0.0.1", "--nproc-per-node=2", "--no-python"]
     command = [f"--max-restarts={restarts}", PROGRAMS / "clickloop"]
     site.env["GLOO_SOCKET_IFNAME"] = "lo"
-    launcher = site.start("torchrun", *launch, *command, "train", *arguments)
+    launcher = site.start("python", *launch, *command, "train", *arguments)
     try:
         yield launcher
     finally:
