@@ -24,6 +24,8 @@ from trainer.lock import sole
 from trainer.ranks import Ranks, launched
 from trainer.registry import Registry
 
+_GAINFUL = 512  # examples for each rank in a step; with fewer, its fixed costs dominate
+
 _log = logging.getLogger("clickloop")
 
 
@@ -57,6 +59,8 @@ def _train(config: Config, arguments: Namespace, registry: Registry, ranks: Rank
         training = Training(config, registry, ranks)
         where = f"{training.lineup.device}" + f", in {ranks.size} ranks" * (ranks.size > 1)
         _log.info("training %s on %s", " and ".join(config.train.models), where)
+        if ranks.size > 1 and config.train.batch < (gainful := _GAINFUL * ranks.size):
+            _log.info("ranks split each batch: for speed, try train.batch = %d", gainful)
         if arguments.accept_click_rate:
             training.click_rate = ClickRate()
         if arguments.predictions and not ranks.first:
@@ -120,6 +124,7 @@ def _own_pages(
     own = (event for event in logs if owner(event.data, ranks.size) == ranks.rank)
     yield (auction.page for auction in joiner.run(own if ranks.size > 1 else logs))
     kind = tuple[dict[str, int], list[Reject]]
+    joiner.finished = not ranks.any(not joiner.finished)[0]
     for rank, (counts, theirs) in enumerate(ranks.gather((joiner.counts, for_first), kind)):
         if rank != ranks.rank:
             joiner.counts.update(counts)
