@@ -9,12 +9,15 @@ import sys
 import tempfile
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+import psutil
 
 from benchmarks import peer_packages
 from benchmarks.load import offer
@@ -24,6 +27,7 @@ from clickloop.metrics import free_port
 from infra.broker import local_broker
 from infra.process import Child
 from simulator.market import Market
+from trainer.registry import Registry
 
 _PEER = ("fastapi==0.*", "uvicorn", "httptools")
 _CLICKLOOP = (sys.executable, "-m", "infra")
@@ -38,8 +42,12 @@ def run(arguments: Namespace) -> dict[str, Any]:
         for model in (own for own in _MODELS if (arguments.only or "") in own):
             _clickloop(env, "models", "pin", f"{model}/1")
             results |= _measure(env, model, seconds)
+        swaps = (
+            _swaps(env, 10 if arguments.quick else 100) if (arguments.only or "") in "swaps" else {}
+        )
     ratios = {f"vs_plain_{name}": own["vs_plain"] for name, own in results.items()}
-    return {"ratios": {"vs_plain": min(ratios.values()), **ratios}, "rank": results}
+    least = {"vs_plain": min(ratios.values())} if ratios else {}
+    return {"ratios": least | ratios, "rank": results, "swaps": swaps}
 
 
 def _clickloop(env: dict[str, str], *arguments: str) -> None:
@@ -68,7 +76,7 @@ def requests_for(candidates: int) -> list[bytes]:
 
 
 @contextlib.contextmanager
-def _serving(env: dict[str, str], *command: Any) -> Iterator[int]:
+def _serving(env: dict[str, str], *command: Any) -> Iterator[tuple[int, int]]:
     port = free_port()
     child = Child(
         "server", [*map(str, command), str(port)], Path(env["CLICKLOOP_HOME"], "log"), env
@@ -81,7 +89,7 @@ def _serving(env: dict[str, str], *command: Any) -> Iterator[int]:
             time.sleep(0.1)
             with contextlib.suppress(OSError):
                 answered = answered + 1 if _call(port, "GET", "/ready")[0] == 200 else 0
-        yield port
+        yield port, child.process.pid
     finally:
         child.stop()
 
@@ -102,7 +110,7 @@ def _measure(env: dict[str, str], model: str, seconds: int) -> dict[str, Any]:
         ("clickloop", (*_CLICKLOOP, "serve", "--port")),
         ("two_workers", (*_CLICKLOOP, "serve", "--workers=2", "--port")),
     ):
-        with _serving(env, *command) as port:
+        with _serving(env, *command) as (port, _):
             for size, bodies in loads.items():
                 for body in bodies[:50]:
                     dated = msgspec.json.encode(json.loads(body) | {"time": now})
@@ -123,3 +131,32 @@ def _measure(env: dict[str, str], model: str, seconds: int) -> dict[str, Any]:
     for own in figures.values():
         own["vs_plain"] = round(own["clickloop_a_second"] / own["plain_a_second"], 2)
     return {f"{model}_{size}": own for size, own in figures.items()}
+
+
+def _swaps(env: dict[str, str], count: int) -> dict[str, Any]:
+    """Between the two models, under 200 requests a second."""
+    registry, bodies = Registry(load_config(env)), requests_for(_CANDIDATES[0])
+    waits, memory, statuses, latencies = [], [], Counter(), []
+    with _serving(env, *_CLICKLOOP, "serve", "--port") as (port, pid), ThreadPoolExecutor() as pool:
+
+        def swap() -> None:
+            for number in range(count):
+                name, started = f"{_MODELS[number % 2]}/1", time.monotonic()
+                registry.order(name, pinned=True)
+                while _call(port, "POST", "/score", bodies[0])[1]["model"] != name:
+                    time.sleep(0.05)
+                waits.append(time.monotonic() - started)
+                memory.append(psutil.Process(pid).memory_info().rss / 2**20)
+
+        swapping = pool.submit(swap)
+        while not swapping.done():
+            load = offer(port, "/rank", bodies, 200, 2, 16)
+            statuses += load.statuses
+            latencies.extend(load.latencies)
+        swapping.result()
+    return {
+        "slowest_seconds": round(max(waits), 2),
+        "statuses": statuses,
+        "p99_ms": round(float(np.percentile(latencies, 99)), 1),
+        "most_megabytes_in_each_fifth": [round(part.max()) for part in np.array_split(memory, 5)],
+    }

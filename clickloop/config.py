@@ -135,7 +135,10 @@ class ServeConfig:
     def __post_init__(self) -> None:
         require(1 <= self.port <= 65_535, "serve.port must be from 1 to 65535")
         require(1 <= self.workers <= 256, "serve.workers must be from 1 to 256")
-        require(self.token != "", "serve.token is empty: give one, or leave the setting out")
+        require(
+            self.token is None or bool(re.fullmatch(r"[!-~]+", self.token)),
+            "serve.token must be ASCII with no space or line break, and not empty",
+        )
         require(0 <= self.canary <= 0.5, "serve.canary is a share of users, from 0 to 0.5")
         factors = self.reserve_factors
         require(

@@ -15,6 +15,7 @@ PAGES, CLICKS = 0, 1
 """The two kinds of event, in the order in which they apply at equal times."""
 
 MAX_RECORD_BYTES = 1_000_000
+MAX_ID = 1024  # characters
 MAX_ADS = 1000
 MAX_CLOCK_LEAD = 600_000  # ms
 EARLIEST_TIME = 10**11  # 1973 in milliseconds, and far beyond any date in seconds
@@ -28,8 +29,8 @@ _IF_JSON = 'set kafka.format = "json", or send MessagePack'
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
-Id = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)] | int
-UserId = Annotated[str, msgspec.Meta(max_length=1024)] | int | None
+Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID)] | int
+UserId = Annotated[str, msgspec.Meta(max_length=MAX_ID)] | int | None
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)] | None
 Probability = Annotated[float, msgspec.Meta(ge=0, le=1)] | None
 

@@ -119,7 +119,7 @@ class _FieldIds(dict[Any, bytes]):
         packed = b"".join(map(self.pack, words or [_MISSING]))
         if len(self) >= _CACHED_VALUES:
             self.clear()
-        if len(packed) <= 512 and sum(map(len, words)) <= 1024:
+        if len(packed) <= 512 and len(str(value)) <= 1024:
             self[value] = packed
         return packed
 

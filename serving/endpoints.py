@@ -1,6 +1,7 @@
 """The HTTP interface, on aiohttp."""
 
 import hmac
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, get_args
@@ -18,19 +19,28 @@ from clickloop.events import (
     Decoder,
     event_time,
     partition_key,
-    user_text,
 )
 from clickloop.kafka_config import Encoding
 from clickloop.metrics import metrics_registry
 from serving import impression, metrics
 from serving.histories import Histories
-from serving.messages import ClickRequest, Fault, Logged, RankRequest, Readiness, ScoreRequest
+from serving.messages import (
+    ClickRequest,
+    Fault,
+    Logged,
+    RankRequest,
+    Readiness,
+    ScoreRequest,
+    id_text,
+)
 from serving.openapi import MEDIA_TYPES, describe
 from serving.outbox import Outbox
 from serving.ranker import NoModel, Ranker
 from serving.turnstile import Overloaded, Turnstile
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+_log = logging.getLogger("clickloop")
 
 _DECODERS: dict[tuple[type, str], Decoder[Any]] = {
     (kind, encoding): Decoder(kind, encoding, 'send it with "Content-Type: application/json"')
@@ -91,6 +101,9 @@ class Endpoints:
     async def rank(self, request: web.Request) -> web.Response:
         body, encoding = await request.read(), _given(request)
         async with self._turnstile:
+            if request.transport is None or request.transport.is_closing():
+                # A page that no one will see must not be learned as one that no one clicked.
+                return _fault(request, 499, "the caller has gone")
             page, event = self._ranker.rank(_DECODERS[RankRequest, encoding](body), encoding)
             key = partition_key(page.user_id, page.request_id)
             page.logged = self._outbox.send(PAGES, key, event)
@@ -101,9 +114,9 @@ class Endpoints:
     async def click(self, request: web.Request) -> web.Response:
         click = _DECODERS[ClickRequest, _given(request)](await request.read())
         event = {
-            "request_id": str(click.request_id),
-            "user_id": user_text(click.user_id) or None,
-            "ad_id": str(click.ad_id),
+            "request_id": id_text(click.request_id, "request_id"),
+            "user_id": id_text(click.user_id, "user_id") or None,
+            "ad_id": id_text(click.ad_id, "ad_id"),
             "time": time.time_ns() // 10**6 if click.time is None else event_time(click.time),
         }
         key = partition_key(click.user_id, click.request_id)
@@ -149,6 +162,11 @@ async def _explained(request: web.Request, handler: Handler) -> web.StreamRespon
     except web.HTTPException as error:
         allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
         return _fault(request, error.status, f"{error.reason}: see /openapi.json", allowed)
+    except ConnectionError:
+        return _fault(request, 499, "the caller has gone")
+    except Exception:
+        _log.exception("%s failed", request.match_info.route.name)
+        return _fault(request, 500, "the server failed; its log says why")
 
 
 def _given(request: web.Request) -> Encoding:

@@ -88,6 +88,7 @@ class Histories:
                 return
             store.follow(topic_id, [ends[place] for place in places])
         positions, checked = list(store.positions), 0.0
+        self._caught_up &= any(positions)
         with contextlib.closing(kafka.consumer()) as consumer:
             consumer.assign(
                 [TopicPartition(topic, n, at or OFFSET_BEGINNING) for n, at in enumerate(positions)]

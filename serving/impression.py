@@ -22,9 +22,9 @@ class TooLarge(BadRecord):
 
 
 def bidders(
-    ads: Sequence[Bid], sale: Sale, shown: list[int], derived: Ints | None, crowned: bool
+    ads: Sequence[Bid], sale: Sale, shown: list[int], derived: Ints | None, contested: bool
 ) -> list[Bidder]:
-    """A request's own scores are logged as shadows, and before any champion they come first."""
+    """A request's own scores are logged as shadows: always so, if a canary has `contested` them."""
     slots, prices, pctrs = sale.placement
     earlier = list(map(list, zip(*(own.tolist() for own in sale.passes[:-1]), strict=True)))
     values = repeat(None) if derived is None else derived.tolist()
@@ -38,11 +38,9 @@ def bidders(
             ad.floor,
             pctr,
             own,
-            ad.pctr
-            if ad.shadow_pctr is None or not (crowned or ad.pctr is None)
-            else ad.shadow_pctr,
+            ad.pctr if ad.shadow_pctr is None or contested else ad.shadow_pctr,
             before,
-            None if ad.campaign is None else str(ad.campaign),
+            ad.campaign,
             ad.budget,
         )
         for ad, pctr, own, before in zip(
@@ -69,13 +67,7 @@ def encode(
 ) -> bytes:
     """The ads' features are still encoded as they were `given`."""
     if given != wire:
-        decode = _DECODE[given]
-        try:
-            for ad in ads:
-                if ad.features:
-                    ad.features = decode(ad.features)
-        except (ValueError, TypeError, RecursionError) as error:
-            raise BadRecord(f"the features of ad {ad.ad_id!r:.60}: {error}") from None
+        unpack_features(ads, given)
     winners = [ads[k] for k in shown]
     for k in sorted(shown, reverse=True):
         del ads[k]
@@ -96,6 +88,16 @@ def encode(
             f"and the limit is {MAX_RECORD_BYTES:,}"
         )
     return data
+
+
+def unpack_features(ads: Sequence[Any], encoding: Encoding) -> None:
+    """In place, so that they can be written in the other encoding."""
+    decode = _DECODE[encoding]
+    try:
+        for ad in ads:
+            ad.features = decode(ad.features) if ad.features else None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise BadRecord(f"the features of ad {ad.ad_id!r:.60}: {error}") from None
 
 
 def pack(value: object, encoding: Encoding) -> bytes:

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from clickloop.events import Amount, Id, Probability, UserId
+from clickloop.errors import BadRecord
+from clickloop.events import MAX_ID, Amount, Id, Probability, UserId, user_text
 
 MAX_CANDIDATES = 2000
 
@@ -16,6 +17,13 @@ _Context = Annotated[dict[str, Any] | None, Meta(description="The values of `[fe
 _Time = Annotated[
     int | float | str | None, Meta(description="Epoch milliseconds or ISO 8601; by default, now")
 ]
+
+
+def id_text(value: UserId, field: str) -> str:
+    """JSON's integers can have any length, and the join would reject a page with such an id."""
+    if len(text := user_text(value)) > MAX_ID:
+        raise BadRecord(f"{field} is over {MAX_ID:,} characters")
+    return text
 
 
 class Candidate(Struct, gc=False):

@@ -21,7 +21,7 @@ VERSION = Gauge(
 )
 STALE = Gauge(
     "clickloop_serve_stale_model",
-    "1 while the model that the registry names cannot be loaded, and an older one serves",
+    "1 while the champion, the canary or the newest counters cannot be loaded",
     multiprocess_mode="livemax",
 )
 UNLOGGED = Counter("clickloop_serve_unlogged_events", "Pages and clicks that never reached Kafka")
@@ -58,7 +58,7 @@ def _series(endpoint: str, status: int) -> tuple[Counter, Histogram]:
 def in_use(roster: Any) -> None:
     for role, scorer in (("champion", roster.champion), ("canary", roster.canary)):
         VERSION.labels(role).set(scorer.version if scorer else 0)
-    VERSION.labels("counters").set(roster.counters_version)
+    VERSION.labels("counters").set(roster.counters_of.version if roster.counters_of else 0)
     STALE.set(bool(roster.fault))
 
 

@@ -54,9 +54,12 @@ class Hashers:
 
 
 class PageScorer:
-    def __init__(self, name: str, model: Model, known: Sequence[Hashers] = ()) -> None:
+    def __init__(
+        self, name: str, model: Model, published: int = 0, known: Sequence[Hashers] = ()
+    ) -> None:
         """It shares `known` hashers, and the ads they remember. A broken model is refused."""
         self.name, self.version, self.model = name, split_name(name)[1], model
+        self.published = published
         self.reads_ads_above = model.reads_ads_above
         fields = model.blueprint.fields
         alike = (hashers for hashers in known if hashers.fields == fields)

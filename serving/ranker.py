@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.errors import BadRecord, ClickloopError
-from clickloop.events import Decoder, event_time, user_text
+from clickloop.events import Decoder, event_time
 from clickloop.history import History, Showings
 from clickloop.kafka_config import Encoding
 from serving import impression
@@ -29,6 +29,7 @@ from serving.messages import (
     ScoreRequest,
     Scores,
     UserHistory,
+    id_text,
 )
 from serving.page_scorer import NO_HISTORY, PageScorer, Visit
 from serving.roster import Roster, Swapper
@@ -90,8 +91,16 @@ class Ranker:
         """The page, and its impression as the join reads it."""
         if not isinstance(request, RankRequest):
             request = Decoder(RankRequest, encoding)(impression.pack(request, encoding))
+        wire = self._config.kafka.format
+        if (encoding, wire) == ("msgpack", "json"):  # JSON holds less, so score what will be logged
+            impression.unpack_features(request.candidates, encoding)
+            request, encoding = Decoder(RankRequest, wire)(impression.pack(request, wire)), wire
         roster, visit = self.swapper.roster, self._visit(request)
-        request_id = os.urandom(16).hex() if request.request_id is None else str(request.request_id)
+        request_id = (
+            os.urandom(16).hex()
+            if request.request_id is None
+            else id_text(request.request_id, "request_id")
+        )
         ads = _by_id(request)
         canary = self._canary(roster, visit.user_id or request_id)
         scorer, own = canary or roster.champion, [ad.pctr for ad in ads]
@@ -123,8 +132,8 @@ class Ranker:
         ]
         model, version = (scorer.name, scorer.version) if scorer else (None, None)
         page = RankedPage(request_id, visit.user_id or None, visit.time, model, version, placed)
-        bidders = impression.bidders(ads, sale, shown, derived, roster.crowned)
-        wire = self._config.kafka.format
+        contested = bool(canary) and not roster.crowned
+        bidders = impression.bidders(ads, sale, shown, derived, contested)
         logged = impression.encode(page, visit.context, bidders, shown, sale, encoding, wire)
         return page, logged
 
@@ -138,7 +147,7 @@ class Ranker:
 
     def _visit(self, request: ScoreRequest | RankRequest) -> Visit:
         now = time.time_ns() // 10**6 if request.time is None else event_time(request.time)
-        user_id = user_text(request.user_id)
+        user_id = id_text(request.user_id, "user_id")
         stored = user_id and self._histories and self._histories(user_id)
         past = _decode_history(stored) if stored else NO_HISTORY
         return Visit(now, user_id, request.context or {}, now - self._config.join.history_age, past)
@@ -161,7 +170,10 @@ def _is_spent(ad: Any) -> bool:
 def _by_id(request: RankRequest) -> list[Any]:
     """In the order that breaks ties."""
     for ad in request.candidates:
-        ad.ad_id = str(ad.ad_id)
+        if type(ad.ad_id) is int:
+            ad.ad_id = id_text(ad.ad_id, "ad_id")
+        if type(ad.campaign) is int:
+            ad.campaign = id_text(ad.campaign, "campaign")
     ads = sorted(request.candidates, key=attrgetter("ad_id"))
     if len({ad.ad_id for ad in ads}) < len(ads):
         twice = next(first.ad_id for first, second in pairwise(ads) if first.ad_id == second.ad_id)

@@ -2,20 +2,21 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import safetensors.numpy
 
 from clickloop.config import Config
-from clickloop.errors import ClickloopError
+from clickloop.errors import ClickloopError, require
 from clickloop.features import Fields
 from serving.page_scorer import Hashers, PageScorer
 from trainer.derived import Counters
 from trainer.folder import Unreachable
-from trainer.manifest import COUNTERS, split_name
+from trainer.manifest import COUNTERS, Manifest, split_name
 from trainer.models import load
-from trainer.registry import DamagedVersion, Registry
+from trainer.registry import Registry
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ class Roster(NamedTuple):
     """A request reads one of these throughout, so a swap never reaches it halfway."""
 
     counters: Counters
-    counters_version: int = 0
+    counters_of: Manifest | None = None
     champion: PageScorer | None = None
     crowned: bool = False  # if not, the newest version that was not rejected stands in
     canary: PageScorer | None = None
@@ -42,101 +43,99 @@ class Swapper:
     def __init__(self, config: Config) -> None:
         self._registry = Registry(config)
         self._refused: dict[str, tuple[float, str]] = {}  # when, and why
+        self._faults: list[str] = []
         self.hashers = Hashers(Fields.of(config.features))  # as the join has them
         self.roster = Roster(Counters(0, rows=8))
 
     def refresh(self) -> None:
-        old = self.roster
+        old, self._faults = self.roster, []
         try:
             new = self._next(old)
         except ClickloopError as error:
             new = old._replace(fault=str(error))
         if new.fault and new.fault != old.fault:
-            _log.warning("%s; %s", new.fault, f"{_name(new.champion) or 'no model'} serves")
+            _log.warning("%s; %s serves", new.fault, _name(new.champion) or "no model")
         for role in ("champion", "canary"):
             if (name := _name(getattr(new, role))) != _name(getattr(old, role)):
                 _log.info("%s: %s", role, name or "none")
         self.roster = new
 
     def _next(self, old: Roster) -> Roster:
-        pointer, versions = self._registry.pointer(), self._live_versions()
-        wanted = pointer.champion or self._stand_in(versions)
+        pointer = self._registry.pointer()
+        wanted = pointer.champion or self._stand_in()
+        require(bool(wanted or not old.crowned), f"{self._registry.url} has lost its champion")
         champion = self._scorer(wanted)
-        fault = self._refused[wanted][1] if wanted and not champion else ""
-        if fault:
+        if wanted and not champion:
             champion = old.champion or self._scorer(pointer.predecessor)
         trying = pointer.canary and pointer.canary_until > time.time() * 1000
         canary = self._scorer(pointer.canary) if trying else None
-        counters = self._counters(old, versions)
-        self._refused = dict(list(self._refused.items())[-100:])
+        counters, fault = self._counters(old), next(iter(self._faults), "")
         crowned = bool(pointer.champion)
         return Roster(*counters, champion, crowned, canary, pointer.canary_until, fault)
 
-    def _live_versions(self) -> list[int]:
-        """Newest first. The newest may be still being written."""
-        return self._registry.folder.numbers("versions")[::-1]
-
-    def _stand_in(self, versions: list[int]) -> str | None:
-        registry, orders = self._registry, self._registry.orders()
-        for version in versions:
+    def _live(self) -> Iterator[Manifest]:
+        """Newest first, without those that are rolled back, unreadable or still being written."""
+        orders = self._registry.orders()
+        for version in self._registry.folder.numbers("versions")[::-1]:
             try:
-                manifest = registry.manifest(version)
-            except DamagedVersion:
+                manifest = self._registry.manifest(version)
+            except Unreachable:
+                raise
+            except ClickloopError:
                 continue
-            rejected = {v.model for v in registry.verdicts(version) if v.verdict == "reject"}
-            for name in manifest.names() * (not orders.abandons(manifest)):
-                if name not in rejected:
-                    return name
+            if not orders.abandons(manifest):
+                yield manifest
+
+    def _stand_in(self) -> str | None:
+        for manifest in self._live():
+            verdicts = self._registry.verdicts(manifest.version)
+            rejected = {verdict.model for verdict in verdicts if verdict.verdict == "reject"}
+            if names := [name for name in manifest.names() if name not in rejected]:
+                return names[0]
         return None
 
     def _scorer(self, name: str | None) -> PageScorer | None:
-        if name is None:
-            return None
-        held = [scorer for scorer in (self.roster.champion, self.roster.canary) if scorer]
+        return None if name is None else self._try(name, partial(self._load, name))
+
+    def _load(self, name: str) -> PageScorer:
         model, version = split_name(name)
+        manifest = self._registry.manifest(version)
+        held = [scorer for scorer in (self.roster.champion, self.roster.canary) if scorer]
+        for scorer in held:  # a registry that was made anew uses the same names again
+            if (scorer.name, scorer.published) == (name, manifest.published):
+                return scorer
         known = [self.hashers, *(scorer.hashers for scorer in held)]
+        return PageScorer(name, load(self._registry, manifest, model), manifest.published, known)
 
-        def read() -> PageScorer:
-            manifest = self._registry.manifest(version)
-            return PageScorer(name, load(self._registry, manifest, model), known)
-
-        return next((scorer for scorer in held if scorer.name == name), None) or self._try(
-            name, read
-        )
-
-    def _counters(self, old: Roster, versions: list[int]) -> tuple[Counters, int]:
-        """The newest version's, whichever is champion, unless a rollback has abandoned it."""
-        registry, orders = self._registry, self._registry.orders()
-        for version in versions:
-            try:
-                manifest = registry.manifest(version)
-            except DamagedVersion:
-                continue
-            if orders.abandons(manifest) or COUNTERS not in manifest.checksums:
-                continue
-            if version == old.counters_version:
+    def _counters(self, old: Roster) -> tuple[Counters, Manifest | None]:
+        """The newest version's, whichever is champion."""
+        for manifest in self._live():
+            if old.counters_of and manifest.published == old.counters_of.published:
                 break
+            if COUNTERS in manifest.checksums:
+                name = f"the counters of version {manifest.version}"
+                if counters := self._try(name, partial(self._load_counters, manifest)):
+                    return counters, manifest
+        return old.counters, old.counters_of
 
-            def read() -> Counters:
-                counters = Counters(0)
-                counters.load(safetensors.numpy.load(registry.file(manifest, COUNTERS)))  # noqa: B023
-                counters.count_all()
-                return counters
-
-            if counters := self._try(f"the counters of version {version}", read):
-                return counters, version
-        return old.counters, old.counters_version
+    def _load_counters(self, manifest: Manifest) -> Counters:
+        counters = Counters(0)
+        counters.load(safetensors.numpy.load(self._registry.file(manifest, COUNTERS)))
+        counters.count_all()
+        return counters
 
     def _try(self, name: str, read: Callable[[], T]) -> T | None:
-        if time.monotonic() < self._refused.get(name, (-_RETRY, ""))[0] + _RETRY:
-            return None
-        try:
-            return read()
-        except Unreachable:
-            raise
-        except (ClickloopError, KeyError, RuntimeError, MemoryError) as error:
-            self._refused[name] = time.monotonic(), f"cannot load {name}: {error}"
-            return None
+        now = time.monotonic()
+        self._refused = {key: own for key, own in self._refused.items() if now < own[0] + _RETRY}
+        if name not in self._refused:
+            try:
+                return read()
+            except Unreachable:
+                raise
+            except Exception as error:  # whatever is wrong with it, the others must serve on
+                self._refused[name] = now, f"cannot load {name}: {error}"
+        self._faults.append(self._refused[name][1])
+        return None
 
 
 def _name(scorer: PageScorer | None) -> str | None:

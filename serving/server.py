@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 import torch
@@ -25,8 +26,11 @@ from serving.ranker import Ranker
 _INTERVAL = 0.5  # seconds between two looks at the registry
 
 
-def serve(config: Config, listener: socket.socket, started: Callable[[], None]) -> None:
-    """Until SIGINT or SIGTERM. Requests under way are answered, and their pages sent."""
+def serve(config: Config, listener: socket.socket, started: Callable[[], None], wait: bool) -> None:
+    """Until SIGINT or SIGTERM. Requests under way are answered, and their pages sent.
+
+    One of several workers must `wait` for its histories, as `/ready` may be another's answer.
+    """
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     sys.setswitchinterval(0.0005)  # what a request waits, while another thread loads a version
@@ -42,6 +46,8 @@ def serve(config: Config, listener: socket.socket, started: Callable[[], None]) 
         endpoints = Endpoints(config, ranker, histories, outbox)
         gc.collect()
         gc.freeze()  # a full collection would otherwise go through all of PyTorch
+        while wait and not histories.ready:
+            time.sleep(0.05)
         try:
             uvloop.run(_run(endpoints, listener, started, [swap, outbox.tend], stop))
         finally:

@@ -11,6 +11,7 @@ _MOST_UNSUPPORTED = 0.05
 _NEGLIGIBLE = 0.005  # a relative loss that is not worth a stale champion, however sure it is
 _LIKELY_LOSS = 0.01  # one that is too large to risk, however unsure
 _POSSIBLE_LOSS = 0.02  # one that the interval has to rule out
+_NO_BETTER = "not shown to be better"
 _BROKEN = 0.02  # a rise in log loss that no lack of support excuses
 
 
@@ -69,8 +70,11 @@ def settle(outcome: Outcome, why: str, measured: Delta | None, direct: bool) -> 
         return outcome, f"after a canary too small to measure, {why}"
     if _shown_worse(measured):
         return "reject", f"the canary earned less: RPM {measured}"
-    if outcome == "withheld" and direct and measured.low > 0:
+    unsure = outcome == "withheld" or why.startswith(_NO_BETTER)
+    if unsure and direct and measured.low > 0:
         return "promote", f"the canary earned more: RPM {measured}"
+    if outcome == "promote" and measured.high < -measured.value / 2:  # nearly shown to be worse
+        return "withheld", f"the canary may have earned less: RPM {measured}"
     return outcome, f"after a canary, {why}"
 
 
@@ -99,7 +103,7 @@ def _weigh(gain: Delta, successor: bool) -> tuple[Outcome, str]:
     if _shown_worse(gain):
         return "reject", "worse"
     if not successor:
-        return "reject", "not shown to be better"
+        return "reject", _NO_BETTER
     if gain.value < -_LIKELY_LOSS or gain.low < -_POSSIBLE_LOSS:
         return "withheld", "it may be worse"
     return "promote", "fresher, and no worse"

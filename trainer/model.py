@@ -103,7 +103,8 @@ class Model(nn.Module):
                 table.load_rows(tensors[f"rows/{name}"], tensors[f"values/{name}"])
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
-        self.load_tables(tensors)
+        for name, table in self.tables().items():
+            table.load_rows(tensors[f"rows/{name}"], tensors[f"values/{name}"])
         self.load_state_dict({name: tensors[f"dense/{name}"] for name in self.state_dict()})
 
 

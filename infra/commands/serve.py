@@ -44,7 +44,7 @@ def serve(arguments: Namespace) -> None:
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             _log.info("serving at http://%s:%d (pid %d)", host, settings.port, os.getpid())
 
-        server.serve(config, listener, started)
+        server.serve(config, listener, started, one_of_several)
 
 
 def _bind(settings: ServeConfig, shared: bool) -> socket.socket:

@@ -8,7 +8,6 @@ from clickloop.metrics import free_port
 from tests.operating.prometheus import RULES, Prometheus
 from tests.support.site import Site
 
-
 pytestmark = pytest.mark.timeout(600)
 
 

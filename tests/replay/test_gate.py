@@ -1,7 +1,7 @@
 import pytest
 
 from clickloop.verdict import Delta, Evidence
-from simulator.gate import decide
+from simulator.gate import decide, settle, worth_a_canary
 
 
 def evidence(rpm=None, loss=(0, 0.004), requests=5000, **shares):
@@ -36,3 +36,29 @@ def test_a_successor_must_not_lose_and_a_rival_must_win(found, of_successor, of_
 
 def test_a_verdict_on_accuracy_alone_says_so():
     assert "accuracy alone" in decide(evidence(), True, 1000)[1]
+
+
+def test_a_broken_version_is_rejected_and_never_tried_on_users():
+    assert decide(evidence((0.03, 0.01), (0.05, 0.01), unsupported=0.3), True, 1000)[0] == "reject"
+    assert not worth_a_canary(evidence((0.03, 0.01), (0.01, 0.001), unsupported=0.3), 1000)
+    assert not worth_a_canary(evidence((0.03, 0.01), rerun_error=0.3), 1000)
+    assert worth_a_canary(evidence((0.03, 0.01), unsupported=0.3), 1000)
+
+
+@pytest.mark.parametrize(
+    ("replayed", "successor", "measured", "outcome"),
+    [
+        (evidence((0.01, 0.03)), False, (0.10, 0.05), "promote"),
+        (evidence((0.01, 0.03)), False, (0.02, 0.05), "reject"),
+        (evidence((0.0, 0.05)), True, (0.10, 0.05), "promote"),
+        (evidence((0.0, 0.05)), True, (0.02, 0.05), "withheld"),
+        (evidence((0.0, 0.01)), True, (-0.02, 0.09), "promote"),
+        (evidence((0.0, 0.01)), True, (-0.08, 0.09), "withheld"),
+        (evidence((0.05, 0.01)), True, (-0.08, 0.05), "reject"),
+        (evidence((-0.05, 0.01)), True, (0.08, 0.05), "reject"),
+    ],
+)
+def test_a_canary_settles_doubt_and_overrules_a_promotion(replayed, successor, measured, outcome):
+    value, margin = measured
+    delta = Delta(value, value - margin, value + margin)
+    assert settle(*decide(replayed, successor, 1000), delta, True)[0] == outcome

@@ -1,7 +1,9 @@
 """Scoring and ranking in Python, with no server."""
 
+import gc
 import random
 import time
+import weakref
 from collections import Counter
 from dataclasses import replace
 
@@ -65,7 +67,7 @@ def test_propensities_are_the_shares_of_draws_that_give_the_same_slot(folder, st
 
 def test_a_score_beneath_the_winner_is_the_second_pass(folder, stock, requests):
     stock(folder)
-    ranker, request = Ranker(folder.config), requests[0] | {"time": 1_800_000_000_000 // 2}
+    ranker, request = Ranker(folder.config), requests[0] | {"time": 10**12}
     top, second, *_ = ranker.rank(request)[0].ads
     above = [ad for ad in request["candidates"] if ad["ad_id"] == top.ad_id]
     alone, beneath = (
@@ -105,13 +107,15 @@ def test_counters_are_the_newest_version_s_unless_it_was_rolled_back(folder, sto
     registry = stock(folder, "dstn/1")
     swapper = roster.Swapper(folder.config)
     swapper.refresh()
-    assert (swapper.roster.champion.version, swapper.roster.counters_version) == (1, 4)
+    assert (swapper.roster.champion.version, swapper.roster.counters_of.version) == (1, 4)
     registry.order("dstn/2", True, Rewind(2))
     swapper.refresh()
-    assert (swapper.roster.champion.version, swapper.roster.counters_version) == (2, 2)
+    assert (swapper.roster.champion.version, swapper.roster.counters_of.version) == (2, 2)
 
 
-@pytest.mark.parametrize("damage", ["cut", "gone", "manifest", "pointer", "not finite"])
+@pytest.mark.parametrize(
+    "damage", ["cut", "gone", "manifest", "pointer", "not finite", "no table", "bad row"]
+)
 def test_a_damaged_version_is_refused_until_it_is_mended(folder, stock, monkeypatch, damage):
     registry = stock(folder, "dstn/1")
     monkeypatch.setattr(roster, "_RETRY", 0)
@@ -121,9 +125,14 @@ def test_a_damaged_version_is_refused_until_it_is_mended(folder, stock, monkeypa
     root = registry.folder.local
     paths = [root / "versions/000002/dstn.safetensors", root / "manifests/000002.json"]
     sound = {path: path.read_bytes() for path in [*paths, root / "champion.json"]}
-    if damage == "not finite":
+    if damage in ("not finite", "no table", "bad row"):  # under a sound checksum
         tensors, manifest = safetensors.torch.load(sound[paths[0]]), registry.manifest(2)
-        tensors["values/embeddings"][7, 0] = np.nan
+        if damage == "no table":
+            del tensors["rows/embeddings"]
+        elif damage == "bad row":
+            tensors["rows/embeddings"][7] = 10**9
+        else:
+            tensors["values/embeddings"][7, 0] = np.nan
         paths[1].unlink()
         registry.publish(manifest, [("dstn.safetensors", safetensors.torch.save(tensors))])
     elif damage == "gone":
@@ -139,6 +148,42 @@ def test_a_damaged_version_is_refused_until_it_is_mended(folder, stock, monkeypa
         path.write_bytes(data)
     swapper.refresh()
     assert (swapper.roster.champion.name, swapper.roster.fault) == ("dstn/2", "")
+
+
+def test_a_hundred_swaps_leave_no_old_model_behind(folder, stock, requests):
+    registry, ranker, seen = stock(folder), Ranker(folder.config), weakref.WeakSet()
+    gc.disable()  # the server seldom collects
+    try:
+        for number in range(100):
+            registry.order(name := f"{('dstn', 'memonet')[number % 2]}/{1 + number % 3}", False)
+            ranker.swapper.refresh()
+            assert ranker.rank(requests[number])[0].model == name
+            seen.add(ranker.swapper.roster.champion.model.embeddings)
+            assert len(seen) == 1
+    finally:
+        gc.enable()
+
+
+def test_a_newer_format_or_a_lost_registry_leaves_the_champion_serving(folder, stock):
+    registry = stock(folder)
+    path = registry.folder.local / "manifests/000004.json"
+    path.write_text(path.read_text().replace('"format": 2', '"format": 99'))
+    swapper = Ranker(folder.config).swapper
+    assert (swapper.roster.champion.name, swapper.roster.counters_of.version) == ("dstn/3", 3)
+    registry.folder.local.rename(folder.path / "elsewhere")
+    swapper.refresh()
+    assert swapper.roster.champion.name == "dstn/3" and "lost its champion" in swapper.roster.fault
+
+
+def test_what_json_cannot_hold_is_scored_as_it_will_be_logged(folder, stock, requests):
+    stock(folder)
+    folder.set(kafka__format="json")
+    ranker, request = Ranker(folder.config), requests[0] | {"time": 10**12, "request_id": 1}
+    pages = []
+    for price in (np.inf, None):
+        request["candidates"] = [{"ad_id": "a", "bid": 9, "features": {"price": price}}]
+        pages.append(ranker.rank(request, "msgpack"))
+    assert pages[0] == pages[1]
 
 
 def test_the_canary_is_a_stable_share_of_users_and_ends_by_itself(folder, stock, requests):
@@ -173,6 +218,7 @@ def test_the_canary_is_a_stable_share_of_users_and_ends_by_itself(folder, stock,
         ({"context": {"device": ["ios"]}}, "context.device"),
         ({"context": {"big": 10**30}}, "context or features hold a number"),
         ({"time": 1_700_000_000}, "time 1700000000 is before 1973"),
+        ({"user_id": 10**1100}, "user_id is over 1,024"),
         ({"user_id": 1.5}, r"\$.user_id"),
     ],
 )
