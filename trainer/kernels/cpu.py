@@ -21,7 +21,7 @@ _compile = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy
 
 
 @numba.njit(inline="always")
-def _row(data: Any, id_: int) -> Any:
+def row_of(data: Any, id_: int) -> Any:
     row, size = np.uint64(id_ & ID_MASK), np.uint64(len(data))
     return row & (size - np.uint64(1)) if size & (size - np.uint64(1)) == 0 else row % size
 
@@ -33,9 +33,9 @@ def _at(array: Any, row: Any, column: int = 0) -> Any:
 
 
 @numba.njit(inline="always")
-def _fetch(data: Any, ids: Any, k: int, columns: int) -> None:
+def fetch_ahead(data: Any, ids: Any, k: int, columns: int) -> None:
     """Asks for the first `columns` of the row that is `_AHEAD` of the `k`th."""
-    row = _row(data, ids[np.uint64(min(k + _AHEAD, len(ids) - 1))])
+    row = row_of(data, ids[np.uint64(min(k + _AHEAD, len(ids) - 1))])
     for column in range(0, columns, 16):
         prefetch(_at(data, row, column))
 
@@ -47,13 +47,13 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
 
     def gather(data: Any, ids: Any, bags: Any, out: Any) -> None:
         for k in range(len(ids)):
-            _fetch(data, ids, k, dim)
-            add_scaled(_at(out, bags[k]), 1, _at(data, _row(data, ids[k])), dim)
+            fetch_ahead(data, ids, k, dim)
+            add_scaled(_at(out, bags[k]), 1, _at(data, row_of(data, ids[k])), dim)
 
     def scatter(data: Any, ids: Any, bags: Any, grad: Any) -> None:
         for k in range(len(ids)):
-            _fetch(data, ids, k, width)
-            row = _row(data, ids[k])
+            fetch_ahead(data, ids, k, width)
+            row = row_of(data, ids[k])
             data[row, dim + FLAG] = 1
             add_scaled(_at(data, row, dim + GRADIENT), 1, _at(grad, bags[k]), dim)
 
@@ -63,7 +63,7 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
             for p in range(scores.shape[1]):
                 score = scores[n, p]
                 for m in range(hashes):
-                    _fetch(data, rows, k, dim)
+                    fetch_ahead(data, rows, k, dim)
                     codeword = _at(data, rows[np.uint64(k)])
                     for member in range(order):
                         own = _at(out, n * each + fields[member, p] * hashes + m)
@@ -78,7 +78,7 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
             for p in range(scores.shape[1]):
                 score, total = scores[n, p], np.float32(0)
                 for m in range(hashes):
-                    _fetch(data, rows, k, width)
+                    fetch_ahead(data, rows, k, width)
                     row = np.uint64(rows[np.uint64(k)])
                     data[row, dim + FLAG] = 1
                     for member in range(order):
@@ -90,8 +90,8 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
 
     def update(data: Any, ids: Any, rate: Any, decay: Any, sound: bool) -> None:
         for k in range(len(ids)):
-            _fetch(data, ids, k, width)
-            row = _row(data, ids[k])
+            fetch_ahead(data, ids, k, width)
+            row = row_of(data, ids[k])
             if data[row, dim + FLAG]:
                 grad = _at(data, row, dim + GRADIENT)
                 squares = dot(grad, grad, dim) / np.float32(dim)

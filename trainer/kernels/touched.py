@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from trainer.kernels import FLAG, GRADIENT
-from trainer.kernels.cpu import _fetch, _row
+from trainer.kernels.cpu import fetch_ahead, row_of
 
 
 @numba.njit(cache=True, nogil=True)
 def _take(data: Any, dim: int, ids: Any, rows: Any, grad: Any) -> int:
     count = 0
     for k in range(len(ids)):
-        _fetch(data, ids, k, 2 * dim + GRADIENT)
-        row = _row(data, ids[k])
+        fetch_ahead(data, ids, k, 2 * dim + GRADIENT)
+        row = row_of(data, ids[k])
         own = data[row]
         if own[dim + FLAG]:
             own[dim + FLAG], rows[count] = 0, row
