@@ -20,6 +20,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from clickloop.config import Config
 from clickloop.errors import ClickloopError
+from clickloop.fatal import CandidProducer
 from clickloop.login import Login
 from clickloop.topics import (
     MAX_MESSAGE_BYTES,
@@ -79,7 +80,7 @@ class Kafka:
             "linger.ms": 20,
             "message.max.bytes": MAX_MESSAGE_BYTES,
         }
-        producer: Producer = self._client(Producer, defaults | (settings or {}))
+        producer: Producer = self._client(CandidProducer, defaults | (settings or {}))
         return producer
 
     def consumer(self, settings: dict[str, Any] | None = None) -> Consumer:
@@ -163,15 +164,26 @@ class Kafka:
         counts = self.partition_counts()
         return [(topic, number) for topic in topics for number in range(counts.get(topic, 0))]
 
+    def describe_group(self, group: str) -> Any:
+        """With the operations that this client is allowed on it."""
+
+        def ask() -> Any:
+            return self.admin.describe_consumer_groups(
+                [group], include_authorized_operations=True, request_timeout=TIMEOUT
+            )[group].result()
+
+        return _patiently(ask)
+
     def joined_offsets(self) -> list[TopicPartition]:
         """How far the workers have committed in the input topics."""
+        self.describe_group(self.join_group)  # a coordinator that is not ready would crash `ask`
         request = ConsumerGroupTopicPartitions(self.join_group)
 
         def ask() -> list[TopicPartition]:
             answers = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)
             return list(answers[self.join_group].result().topic_partitions)
 
-        return patiently(ask)
+        return _patiently(ask)
 
     def unjoined(self, ends: dict[tuple[str, int], int]) -> dict[str, int]:
         """How many offsets of each input topic, before `ends`, the workers have yet to commit."""
@@ -221,10 +233,10 @@ class Kafka:
             )
         # A new topic is listed a moment before its partitions can be used.
         places = [(name, p) for name, shape in shapes.items() for p in range(shape.partitions)]
-        patiently(lambda: self.ends(places))
+        _patiently(lambda: self.ends(places))
 
 
-def patiently(ask: Callable[[], T]) -> T:
+def _patiently(ask: Callable[[], T]) -> T:
     """The admin client does not wait for a leader or a coordinator that is still being chosen."""
     deadline = time.monotonic() + 2 * TIMEOUT
     while True:

@@ -9,7 +9,7 @@ from confluent_kafka.admin import ConfigResource
 
 from clickloop.config import Config
 from clickloop.errors import ClickloopError
-from clickloop.kafka import TIMEOUT, Kafka, patiently
+from clickloop.kafka import TIMEOUT, Kafka
 from clickloop.permissions import OWN_AGENTS, Permission, permissions
 from clickloop.topics import Shape, topic_shapes
 from infra.topic_faults import shape_faults, source_faults
@@ -111,12 +111,7 @@ class _Inspector:
             )
 
     def _group(self, name: str) -> set[str] | None:
-        def describe() -> Any:
-            return self._kafka.admin.describe_consumer_groups(
-                [name], include_authorized_operations=True, request_timeout=TIMEOUT
-            )[name].result()
-
-        return _operations(_unless_refused(lambda: patiently(describe)))
+        return _operations(_unless_refused(lambda: self._kafka.describe_group(name)))
 
     def _transactional_id(self, name: str) -> set[str]:
         """No service uses this name, so trying it fences none."""

@@ -7,6 +7,7 @@ from confluent_kafka import KafkaException
 
 from clickloop.config import Config
 from clickloop.kafka import Kafka
+from clickloop.reader import end_offset
 from clickloop.records import Page, Tick
 
 _decode = msgspec.msgpack.Decoder(Page | Tick).decode
@@ -32,7 +33,12 @@ class Follower:
         if self._handed_out:
             with contextlib.suppress(KafkaException):  # a rebalance: the pages will come again
                 self._consumer.commit(asynchronous=False)
-        messages = [m for m in self._consumer.consume(1000, 0.2) if not m.error()]
+        messages = []
+        for message in self._consumer.consume(1000, 0.2):
+            if message.error():
+                end_offset(message)  # raises if Kafka refuses this reader
+            else:
+                messages.append(message)
         self._handed_out = bool(messages)
         records = (_decode(message.value() or b"") for message in messages)
         return [record for record in records if isinstance(record, Page)]

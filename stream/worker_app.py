@@ -16,6 +16,7 @@ from typing import Any, NoReturn, TypeVar
 import faust
 import mode
 import prometheus_client
+from confluent_kafka import KafkaException
 from faust.app.base import BootStrategy
 
 from clickloop.config_file import load_config
@@ -35,6 +36,8 @@ except (ClickloopError, OSError) as error:
 
 def _fail(error: BaseException) -> NoReturn:
     """Ends the process. Faust would restart an agent, and carry on without the batch it lost."""
+    if isinstance(error, KafkaException):
+        error = ClickloopError(f"Kafka failed: {error.args[0].str()}")
     if isinstance(error, ClickloopError):
         print(f"clickloop: {error}", file=sys.__stderr__, flush=True)
     else:

@@ -128,7 +128,7 @@ class Adapter:
             if answered and now - recounted >= _RECOUNT:
                 recounted = now
                 lanes = present_lanes(self._config, self._kafka)
-                if list(map(_identity, lanes)) != list(map(_identity, self._lanes.values())):
+                if {ln.identity for ln in lanes} != {ln.identity for ln in self._lanes.values()}:
                     self._commit()
                     return False
         self._commit()
@@ -209,10 +209,6 @@ class Adapter:
             for topic in kafka.inputs:
                 for number in range(self._partitions):
                     produce(topic, END_MARKER + b"%d" % checkpoint.end_of_feed, None, number)
-
-
-def _identity(lane: Lane) -> tuple[str, int]:
-    return lane.topic_id, lane.partition
 
 
 def _now() -> int:

@@ -34,6 +34,10 @@ class Lane(msgspec.Struct, array_like=True, tag="lane/1"):
     ahead: list[tuple[int, int]] = msgspec.field(default_factory=list)  # batches' times and bytes
 
     @property
+    def identity(self) -> tuple[int, str, int]:
+        return self.kind, self.topic_id, self.partition
+
+    @property
     def time(self) -> int:
         return max(self.heard, self.floor)
 

@@ -25,6 +25,7 @@ _OVERHEAD = 500  # bytes of memory for a held event, beside its data
 class Progress(msgspec.Struct, tag_field="format", tag="adapter/1"):
     owner: str = ""  # the process that wrote it
     lanes: list[Lane] = msgspec.field(default_factory=list)
+    retired: list[Lane] = msgspec.field(default_factory=list)  # of topics that may be named again
     unanswered: list[int] = msgspec.field(default_factory=lambda: [0, 0])
     ended: int = 0  # the time in the last end-of-feed marker
 
@@ -49,8 +50,9 @@ class Reshaper:
         self._mapping = mapping.Mapping(config)
         self._saved = stored.get(PROGRESS)
         self.progress = progress = read_progress(stored)
-        known = {(lane.kind, lane.topic_id, lane.partition): lane for lane in progress.lanes}
-        progress.lanes = [known.get((ln.kind, ln.topic_id, ln.partition), ln) for ln in lanes]
+        known = {lane.identity: lane for lane in progress.retired + progress.lanes}
+        progress.lanes = [known.pop(lane.identity, lane) for lane in lanes]
+        progress.retired = list(known.values())
         if not config.adapter.clicks:
             progress.unanswered = [0, 0]
         self.clock = Lanes(config.join, progress.lanes, progress.unanswered)

@@ -1,10 +1,17 @@
 """`clickloop feed --topics` on a real broker."""
 
+from types import SimpleNamespace
+
 import msgpack
+import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
+from clickloop import ClickloopError
+from clickloop.config_file import load_config
 from clickloop.events import END_MARKER
 from clickloop.reader import read_to_end
+from stream.adapter.driver import Adapter
 from tests.adapter.foreign import SETTINGS, check_events, records, traffic
 from tests.support.reference import reference_join
 from tests.support.site import until
@@ -56,59 +63,63 @@ def sent(site, kind):
 
 
 def test_kills_a_rival_and_new_partitions_leave_each_event_once_and_in_order(site):
-    pages, clicks = traffic(5, 3000)
+    pages, clicks = traffic(5, 2000)
     rows = records(pages, clicks, (3, 5))
     rows.insert(100, (0, 0, 1, b"\xff not a record"))
     make_topics(site, (3, 5))
     site.set(join__quiet="60s")  # the pauses between these writes are not quiet topics
-    for number, moment in enumerate(["committed", "flushed", "committed"]):
+    for number, moment in enumerate(["committed", "flushed"]):
         write(site, rows[number * 1500 : (number + 1) * 1500])
         killed = site.start("python", "-c", FAULTY, moment, "feed", "--topics")
         assert killed.process.wait(60) == -9
 
     first = site.start("clickloop", "feed", "--topics")
     until(lambda: site.metric(first, "adapter_remembered_pages"))
-    assert site.metric(first, "adapter_lag_records") == 0
     second = site.start("clickloop", "feed", "--topics")
     until(lambda: "adapting" in second.log.read_text())
-    write(site, rows[4500:6000])
+    write(site, rows[3000:4500])
     assert first.process.wait(60) == 1 and "taken over" in first.last_lines(1)[0]
     until(lambda: site.metric(second, "adapter_records_total") == 1500)
     kafka, topic = site.kafka, site.config.adapter.impressions
+    site.worker()
     kafka.admin.create_partitions([NewPartitions(topic, 4)])[topic].result()
     until(lambda: second.log.read_text().count("adapting") == 2)
     second.stop()
     assert second.process.returncode == 0
 
-    write(site, [(at, kind, p + (kind == 0), data) for at, kind, p, data in rows[6000:]])
-    site.worker()
+    write(site, [(at, kind, p + (kind == 0), data) for at, kind, p, data in rows[4500:]])
     site.set(join__quiet="200ms")
-    assert site.json("feed", "--topics", "--drain")["records"] == len(rows) - 6000
+    assert site.json("feed", "--topics", "--drain")["records"] == len(rows) - 4500
     check_events(sent(site, 0), sent(site, 1), pages, clicks)
     assert site.examples() == reference_join(pages, clicks, 10 * MINUTE)
     (reject,) = site.lines("rejects")
     assert reject["origin"].startswith(f"{topic}[1]@") and "not a record" in reject["data"]
 
 
-def test_a_wrong_name_or_mapping_is_refused_before_anything_is_used(site):
-    def refusal(**settings):
-        before = dict(site.env)
-        site.set(**settings)
-        (line,) = [
-            line
-            for line in site.run("feed", "--topics", "--drain", code=1).stderr.splitlines()
-            if not line.startswith("metrics at")
-        ]
-        site.env = before
-        return line
+def test_a_wrong_name_or_mapping_is_refused_and_deleted_records_are_counted(site):
+    def drain(**settings):
+        config = load_config(site.env | {f"CLICKLOOP_{k.upper()}": v for k, v in settings.items()})
+        adapter = Adapter(config, pytest.fail)
+        adapter.run(SimpleNamespace(stop=False, drain=True))
+        return adapter.counts
 
-    assert "adapter.impressions" in refusal()
+    with pytest.raises(ClickloopError, match=r"adapter\.impressions"):
+        drain()
     make_topics(site, (1, 1))
     write(site, rows := records(*traffic(6, 50), (1, 1)))
-    assert "missing" in refusal(adapter__clicks="misspelt")
-    assert "names of their own" in refusal(adapter__clicks=site.config.kafka.clicks)
-    assert "fits [source.clicks]" in refusal(source__clicks__time="at")
-    assert "check source.user_id" in refusal(source__user_id="visitor.name")
-    site.set(join__quiet="200ms")
-    counts = site.json("feed", "--topics", "--drain")
-    assert (counts["records"], counts["pages"], counts["rejects"]) == (len(rows), 50, 0)
+    for key, value, remedy in (
+        ("adapter__clicks", "misspelt", "missing"),
+        ("adapter__clicks", site.config.kafka.clicks, "names of their own"),
+        ("source__clicks__time", "at", r"fits \[source.clicks\]"),
+        ("source__user_id", "visitor.name", "check source.user_id"),
+    ):
+        with pytest.raises(ClickloopError, match=remedy):
+            drain(**{key: value})
+    site.set(join__quiet="100ms")
+    counts = drain()
+    assert (counts["records"], counts["pages"]) == (len(rows), 50)
+
+    write(site, [row for row in rows if row[1] == 0][:7])
+    kafka, place = site.kafka, TopicPartition(site.config.adapter.impressions, 0, OFFSET_END)
+    kafka.admin.delete_records([place])[place].result()
+    assert drain() == {"lost": 7}

@@ -262,6 +262,18 @@ def test_one_topic_may_hold_both_kinds_and_a_click_may_leave_its_ad_to_its_page(
     rig.check(pages, [click("1", "u", 9, "a")])
 
 
+def test_a_topic_that_is_left_out_and_named_again_is_not_read_twice(folder):
+    rig = Rig(folder, (1, 1))
+    rig.write(PAGES, 0, ad("1", 0))
+    rig.write(CLICKS, 0, tap("1", 5))
+    rig.drain()
+    for logs in ({(PAGES, 0): rig.logs[PAGES, 0]}, rig.logs):
+        rig.logs = logs
+        rig.restart()
+        rig.drain()
+    rig.check([page("1", "u", 0, "a")], [click("1", "u", 5, "a")])
+
+
 def test_a_drain_closes_no_page_that_may_yet_be_clicked(folder):
     rig = Rig(folder, (1, 1), '[adapter]\nimpressions = "x"\nclicks = "y"', now=T0)
     rig.write(PAGES, 0, event := page("1", "u", 0, "a", trace=7))

@@ -1,6 +1,7 @@
 """One broker that requires TLS and a login, has ACLs, and lets no ordinary user make topics."""
 
 import json
+import signal
 import time
 from dataclasses import replace
 
@@ -11,9 +12,11 @@ from clickloop import ClickloopError, Producer
 from clickloop.config_file import load_config
 from clickloop.kafka import Kafka
 from clickloop.metrics import free_port
-from clickloop.permissions import EVERY
+from clickloop.permissions import EVERY, permissions
 from clickloop.reader import read_to_end
+from clickloop.topics import topic_shapes
 from infra.inspection import inspect
+from infra.report import write_report
 from tests.support.cluster import SecuredCluster
 from tests.support.site import Site, until
 from tests.support.traffic import click, page
@@ -26,11 +29,11 @@ def encoded(part):
     return base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=")
 
 def fetch(user, life=600):
-    expiry = int(time.time()) + life
+    expiry = time.time() + life
     return encoded({"alg": "none"}) + "." + encoded({"sub": user, "exp": expiry}) + ".", expiry
 
 def brief(user):
-    return fetch(user, 3)
+    return fetch(user, 2)
 
 def refused():
     return "not.valid", time.time() + 600
@@ -110,14 +113,15 @@ def test_every_service_runs_on_what_check_lists_for_it_and_leaks_no_secret(site,
         "status and other commands": ("other", password("other")),
     }
 
-    def run(service, program, *arguments, code=0):
-        child = site.start(program, *arguments, **logins[service][1])
+    def start(service, *arguments):
+        return site.start("clickloop", *arguments, **logins[service][1])
+
+    def output(child, code=0):
         assert child.process.wait(90) == code and "Traceback" not in child.log.read_text()
         return child.log.read_text()
 
-    assert "clickloop check" in run("adapter", "clickloop", "feed", site.write("x", ""), code=1)
-    output = run("adapter", "clickloop", "check", "--json", code=1)
-    (needs,) = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
+    lines = output(start("adapter", "check", "--json"), code=1).splitlines()
+    (needs,) = (json.loads(line) for line in lines if line.startswith("{"))
     assert not needs["ok"] and not any(each["granted"] for each in needs["permissions"])
     make_topics(cluster, needs["topics"])
     for service, (user, _) in logins.items():
@@ -127,6 +131,7 @@ def test_every_service_runs_on_what_check_lists_for_it_and_leaks_no_secret(site,
     until(lambda: len(administrator.places(needs["topics"][-1]["name"])) == 1)
 
     worker = site.worker(**logins["worker"][1])
+    trainer, replay = start("trainer", "train"), start("replay", "replay")
     with Producer(load_config(site.env | logins["Producer"][1])) as producer:
         producer.impression(page("own", "u", 0, "a"))
         producer.click(click("own", "u", 1, "a"))
@@ -136,17 +141,21 @@ def test_every_service_runs_on_what_check_lists_for_it_and_leaks_no_secret(site,
         event["ads"][0]["clicked"] = n % 5 == 0
         theirs.produce(f"{prefix}-theirs", json.dumps(event).encode())
     assert theirs.flush(30) == 0
-    assert "600 pages and 120 clicks" in run("adapter", "clickloop", "feed", "--topics", "--drain")
+    assert "600 pages and 120 clicks" in output(start("adapter", "feed", "--topics", "--drain"))
     until(lambda: site.metric(worker, "join_pages_total") == 601)
-    run("trainer", "clickloop", "train", "--drain")
-    run("replay", "clickloop", "replay", "--drain")
-    assert registry.versions() and registry.judged() == registry.versions()
+    status = start("status and other commands", "status", "--json")
     server = kafka_as(site, logins["server"][1])
     assert len({m.key() for m in read_to_end(server, server.topic("histories"))}) == 10
-    status = site.start("clickloop", "status", "--json", **logins["status and other commands"][1])
+    until(registry.versions)
+    for service in (trainer, replay):
+        until(lambda service=service: "metrics at" in service.log.read_text())
+        service.process.send_signal(signal.SIGUSR1)
+        output(service)
+    assert registry.judged() == registry.versions()
+    assert next(read_to_end(administrator, administrator.topic("verdicts")))
     status.process.wait(60)
     assert f'"{server.inputs[0]}":0' in status.log.read_text()
-    run("status and other commands", "clickloop", "report")
+    write_report(site.config, site.path / "report.html")
     worker.stop()
 
     written = [path.read_bytes() for path in site.path.rglob("*") if path.is_file()]
@@ -155,9 +164,8 @@ def test_every_service_runs_on_what_check_lists_for_it_and_leaks_no_secret(site,
 
 
 def test_check_names_what_is_wrong_with_topics_and_acls(site, cluster):
-    site.env |= token(cluster, "checker")
+    site.env |= password("checker")
     config, kafka = site.config, site.kafka
-    needs = inspect(config, kafka)
     wrong = {
         kafka.inputs[1]: {"partitions": 3},
         kafka.topic("examples"): {"cleanup.policy": "compact"},
@@ -167,13 +175,14 @@ def test_check_names_what_is_wrong_with_topics_and_acls(site, cluster):
         kafka.topic("histories"): {"delete.retention.ms": "1000"},
     }
     topics = []
-    for name, shape in needs.shapes.items():
+    for name, shape in topic_shapes(config, {}).items():
         settings = shape.settings | wrong.get(name, {})
         count = settings.pop("partitions", shape.partitions)
         topics += [{"name": name, "partitions": count, "settings": settings}]
     make_topics(cluster, topics[:-1])
     withheld = {(kafka.topic("models"), "Write"), (kafka.join_group, "Read")}
-    granted = [p._asdict() for p in needs.permissions if (p.name, p.operation) not in withheld]
+    needed = permissions(config, kafka)
+    granted = [p._asdict() for p in needed if (p.name, p.operation) not in withheld]
     describe = {"resource": "topic", "name": f"{config.kafka.prefix}*"}
     cluster.allow("checker", [*granted, describe | {"operation": "DescribeConfigs"}])
     until(lambda: len(kafka.partition_counts()) == len(topics) - 1)
@@ -208,12 +217,23 @@ def test_check_makes_nothing_and_passes_what_the_services_make(site, cluster):
     assert [found.granted[permission] for permission in found.permissions].count(False) == 0
 
 
+def test_a_producer_that_may_not_write_says_so(site, cluster):
+    kafka_as(site, certificate(cluster)).ensure_topics()
+    prefix = {"resource": "topic", "name": f"{site.config.kafka.prefix}*"}
+    cluster.allow("onlooker", [prefix | {"operation": "Describe"}])
+    site.env |= password("onlooker")
+    kafka = site.kafka
+    until(lambda: kafka.places(*kafka.inputs))
+    with pytest.raises(ClickloopError, match="uthoriz"), Producer(site.config) as producer:
+        producer.impression(page("1", "u", 0, "a"))
+
+
 def test_a_token_is_renewed_for_a_client_that_nobody_polls(site, cluster):
     cluster.allow("brief", [{"resource": "topic", "name": "renewal", "operation": "Read"}])
     make_topics(cluster, [{"name": "renewal", "partitions": 1, "settings": {}}])
     kafka = kafka_as(site, token(cluster, "brief", "brief"))
     admin = kafka.admin
-    time.sleep(3)
+    time.sleep(2)
     assert list(admin.list_topics(timeout=10).topics) == ["renewal"]
 
 

@@ -77,7 +77,8 @@ class SecuredCluster(Cluster):
     `address` is its own plain port, on which the tests act as its administrator.
     """
 
-    PASSWORD = "c0rrect-horse-b4ttery"  # of the users "plain", "other" and "scram"
+    PASSWORD = "c0rrect-horse-b4ttery"
+    USERS = ("plain", "other", "checker", "onlooker")  # and "scram", who has that mechanism
 
     def __init__(self, folder):
         super().__init__(folder, 1)
@@ -87,7 +88,7 @@ class SecuredCluster(Cluster):
             self.key.read_text() + self.certificate.read_text()
         )
         module = "org.apache.kafka.common.security.{}LoginModule required {};".format
-        users = f'user_plain="{self.PASSWORD}" user_other="{self.PASSWORD}"'
+        users = " ".join(f'user_{user}="{self.PASSWORD}"' for user in self.USERS)
         self._settings |= {
             "listeners": f"PLAINTEXT://{self.address},SASL_SSL://{self.sasl},SSL://{self.mutual},"
             f"CONTROLLER://127.0.0.1:{self._ports[0][1]}",
