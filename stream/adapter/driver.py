@@ -23,7 +23,6 @@ from clickloop.reader import end_offset
 from clickloop.records import Reject, encode, unreadable
 from clickloop.signals import Signals
 from stream.adapter import metrics
-from stream.adapter.lanes import Lane
 from stream.adapter.reshaper import Checkpoint, Reshaper
 from stream.adapter.sample import as_record
 from stream.adapter.start import check_sources, present_lanes, read_state, skip_deleted
