@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import io
 import logging
 import os
 import sys
@@ -189,6 +190,8 @@ def _add_orders(models: argparse.ArgumentParser) -> None:
 def main() -> NoReturn:
     # NumPy's small products gain nothing from more threads, which spin while they wait.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text must print in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
     arguments = parser.parse_args()
     if getattr(arguments, "clicks", None) and not arguments.files:

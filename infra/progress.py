@@ -24,12 +24,13 @@ def progress(label: str, total: int, hidden: bool = False) -> Iterator[Callable[
             task = bar.add_task(label, total=total or None)
             yield lambda done: bar.update(task, completed=done)
         return
-    started = told = time.monotonic()
+    told, before = time.monotonic(), 0
 
     def tell(done: int) -> None:
-        nonlocal told
-        if (now := time.monotonic()) - told >= _LINE_INTERVAL and 0 < done < total:
-            told, left = now, (now - started) * (total - done) / done
+        nonlocal told, before
+        if (now := time.monotonic()) - told >= _LINE_INTERVAL and before < done < total:
+            left = (now - told) * (total - done) / (done - before)
+            told, before = now, done
             _log.info("%s: %d%%, about %.0f s left", label, 100 * done / total, left)
 
     yield tell

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import math
 import re
+import unicodedata
 import warnings
 from datetime import UTC, date, datetime, tzinfo
 from typing import Any
@@ -88,7 +89,7 @@ def _spelled_number(value: Any, name: str, decimal: str | None) -> float | None:
     if isinstance(value, str):
         if value in ABSENT or not value:
             return None
-        text, scale = _ORNAMENTS.sub("", value.removesuffix("%")), 100 if "%" in value else 1
+        text = unicodedata.normalize("NFKC", _ORNAMENTS.sub("", value.removesuffix("%")))
         readings = {
             float(text.replace("," if mark == "." else ".", "").replace(",", "."))
             for mark in decimal or (".," if "," in text or text.count(".") > 1 else ".")
@@ -100,7 +101,7 @@ def _spelled_number(value: Any, name: str, decimal: str | None) -> float | None:
                 'set source.decimal to "." or ","'
             )
         if readings:
-            return readings.pop() / scale
+            return readings.pop() / (100 if "%" in value else 1)
     raise BadRecord(f"{name} is {value!r:.60}, which is not a number")
 
 
@@ -127,10 +128,16 @@ def parse_id(value: Any) -> Any:
     return value if value is None or isinstance(value, list | dict | bool) else str(value)
 
 
+def exact_id(value: Any) -> Any:
+    if isinstance(value, float) and 2**53 < abs(value) < math.inf:
+        raise Ambiguous(f"id {value} is a float, which has lost its last digits: save ids as text")
+    return parse_id(value)
+
+
 def parse_user(value: Any) -> Any:
     """R's "NA" is not one user, and nor is the device id of all who refuse to be tracked."""
     nobody = isinstance(value, str) and (value in ABSENT or _NOBODY.fullmatch(value))
-    return None if nobody else parse_id(value)
+    return None if nobody else exact_id(value)
 
 
 def parse_list(value: Any, separator: str) -> Any:

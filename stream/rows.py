@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import io
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
@@ -148,6 +149,17 @@ def _json(path: str, file: LogFile) -> Iterator[Row]:
             try:
                 yield Row(origin, decode(line), line, None, True)
             except ValueError as error:
-                yield Row(origin, {}, line, f"it is not one JSON object: {error}")
+                if values := _nearly_json(line):
+                    yield Row(origin, values, msgspec.json.encode(values), None, True)
+                else:
+                    yield Row(origin, {}, line, f"it is not one JSON object: {error}")
             except RecursionError:
                 yield Row(origin, {}, line, "it is nested too deeply")
+
+
+def _nearly_json(line: bytes) -> dict[str, Any] | None:
+    """Python writes NaN for a missing number, and a line cut from an array ends in a comma."""
+    with contextlib.suppress(ValueError, RecursionError):
+        values = json.loads(line.removesuffix(b",").decode(), parse_constant=lambda _: None)
+        return msgspec.json.decode(msgspec.json.encode(values), type=dict[str, Any])
+    return None

@@ -15,7 +15,7 @@ from clickloop.events import milliseconds
 from clickloop.source_config import SourceConfig
 from stream.cells import (
     EVENTS,
-    parse_id,
+    exact_id,
     parse_list,
     parse_number,
     parse_time,
@@ -164,7 +164,7 @@ class Source:
         for key, find_list in self._lists:
             row[key] = parse_list(find_list(row), source.list_separator)
         event: Values = {
-            "request_id": parse_id(find["request_id"](row))
+            "request_id": exact_id(find["request_id"](row))
             if source.request_id
             else f"row-{number}",
             "user_id": self._user(find["user_id"](row)),
@@ -199,7 +199,7 @@ class Source:
     def click(self, row: Values) -> Values:
         """Its time is None where clicks have no column for one."""
         source, find, row = self._source, self._click, by_key(row)
-        event = {name: parse_id(find[name](row)) for name in ("request_id", "ad_id")}
+        event = {name: exact_id(find[name](row)) for name in ("request_id", "ad_id")}
         time_format = source.clicks.time_format
         time_format = source.time_format if time_format is None else time_format or None
         time = self._time(find, row, time_format) if self.click_columns["time"] else None
@@ -241,7 +241,7 @@ class Source:
         return ads
 
     def _map_ad(self, values: Values) -> Values:
-        ad: Values = {"ad_id": parse_id(self._page["ad_id"](values))}
+        ad: Values = {"ad_id": exact_id(self._page["ad_id"](values))}
         if ad["ad_id"] is None:
             raise BadRecord(f"an ad has no {self._source.ad_id}")
         if features := self._features(self._ad, values, values.get("features")):
@@ -256,7 +256,7 @@ class Source:
                         else number
                     )
             if (campaign := self._page["campaign"](values)) is not None:
-                ad["campaign"] = parse_id(campaign)
+                ad["campaign"] = exact_id(campaign)
         return ad
 
     def _features(

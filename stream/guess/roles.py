@@ -1,5 +1,6 @@
 """Keeps track of which column has been taken for which part of the events."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import fields
 
@@ -10,6 +11,7 @@ from stream.guess.sample import Sample
 from stream.guess.shape import Shape
 from stream.lookup import column_key
 
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 _MEANINGS = {
     "request_id": "the request: rows that share one make a page",
     "user_id": "the user",
@@ -48,6 +50,9 @@ class Roles:
         self.taken[role] = column
         self.draft.set(f"source.{role}", column.name, _MEANINGS[role])
         self.draft.uses.append(Use(column.name, f"{role} ({_MEANINGS[role]})", column.example))
+        if role.endswith("_id") and column.share(_ROUNDED.fullmatch) > 0.5:
+            doubt = f"ids such as {column.example} were rounded by a spreadsheet: save them as text"
+            self.draft.doubt(f"source.{role}", doubt)
         if rivals:
             others = " or ".join(repr(rival.name) for rival in rivals[:3])
             self.draft.doubt(f"source.{role}", f"took {column.name!r}, but it could be {others}")

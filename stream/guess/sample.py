@@ -28,6 +28,7 @@ class Sample:
         self.dialect = next(filter(None, (guess_dialect(path, encoding) for path in chosen)), None)
         self.source = SourceConfig(encoding=encoding)
         self.layout: str | None = None
+        self._fault = ""  # the first
         if self.dialect:
             self.source = replace(self.source, delimiter=self._delimiter())
             if not self.dialect.header:
@@ -39,7 +40,7 @@ class Sample:
                 raise
             self.source = replace(self.source, quoted=False)
             self.rows, self.whole = self._first_rows(chosen)
-        require(bool(self.rows), f"no row is in {paths[0]}")
+        require(bool(self.rows), self._fault or f"no row is in {paths[0]}")
 
     @property
     def names(self) -> Sequence[str]:
@@ -69,7 +70,11 @@ class Sample:
         wanted = set(map(column_key, names)) or None
         for path in paths or self._paths:
             rows = read_rows(path, source, source.columns, wanted, names[-1] if names else "")
-            yield from (row.values for row in rows if not row.fault)
+            for row in rows:
+                if row.fault:
+                    self._fault = self._fault or f"no row can be read; {row.origin}: {row.fault}"
+                elif row.values:
+                    yield row.values
 
     def _first_rows(self, chosen: Sequence[str]) -> tuple[list[dict[str, Any]], bool]:
         rows: list[dict[str, Any]] = []

@@ -1,3 +1,4 @@
+import importlib
 import json
 import logging
 import os
@@ -6,11 +7,10 @@ import pytest
 
 from clickloop.config_file import load_config
 from infra.cli import build_parser
-from infra.commands import init, logs
 
 
 class Desk:
-    """An empty working folder, with `init` and `join` called in this process."""
+    """An empty working folder, with commands called in this process."""
 
     def __init__(self, path, capture, log):
         self.path, self._capture, self.log = path, capture, log
@@ -23,7 +23,7 @@ class Desk:
     def call(self, command, *arguments):
         self.log.clear()
         parsed = build_parser().parse_args([command, *map(str, arguments)])
-        getattr(init if command == "init" else logs, command)(parsed)
+        getattr(importlib.import_module(parsed.module), command)(parsed)
         return self._capture.readouterr().out
 
     def init(self, *arguments):

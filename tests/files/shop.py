@@ -68,13 +68,13 @@ def pages_of(rows):
     return list(pages.values())
 
 
-def expected(rows):
+def expected(rows, **settings):
     def ids(row):
         return {"request_id": row["request"], "user_id": row["user"], "time": row["time"]}
 
     pages = [ids(p[0]) | {"ads": [{"ad_id": row["ad"]} for row in p]} for p in pages_of(rows)]
     clicks = [ids(row) | {"ad_id": row["ad"]} for row in rows if row["label"]]
-    return reference_join(pages, clicks, 10 * MINUTE)
+    return reference_join(pages, clicks, 10 * MINUTE, **settings)
 
 
 def renamed(rows, names, spell=lambda time: time):

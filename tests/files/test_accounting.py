@@ -73,6 +73,13 @@ def test_ids_in_json_stay_exact(desk):
         assert [ad["ad_id"] for ad in joined["ads"]] == [str(ad["ad_id"]) for ad in ads]
 
 
+def test_an_id_that_a_float_has_rounded_is_refused_and_pythons_nan_is_missing(desk):
+    page = {"request_id": 1, "time": 1_700_000_000_000, "ad_id": 7.0, "bid": float("nan")}
+    assert desk.join(desk.write("log.jsonl", as_json([page])))[0]["ads"][0]["ad_id"] == "7"
+    with pytest.raises(ClickloopError, match=r"line 1: id .* lost its last digits"):
+        desk.join(desk.write("log.jsonl", as_json([page | {"user_id": 1.2345e19}])))
+
+
 def test_a_span_keeps_its_pages_late_clicks_and_leaves_out_the_others(desk):
     rows = traffic(1)
     logs = apart(desk, rows)
