@@ -71,7 +71,11 @@ def _decompressed(stored: Any, suffix: str) -> io.BufferedReader:
         import pyarrow
 
         data = pyarrow.CompressedInputStream(data, _ARROW_CODECS[suffix])
-    elif codec := "gzip" if data.peek(2).startswith(b"\x1f\x8b") else infer_compression(suffix):
+    elif (
+        codec := "gzip"
+        if data.peek(2).startswith(b"\x1f\x8b")
+        else infer_compression(f"log{suffix}")
+    ):
         data = compr[codec](data, mode="rb")
     return io.BufferedReader(data, _BUFFER)
 

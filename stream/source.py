@@ -77,6 +77,9 @@ class Source:
             ]
             for side in ("context", "ad")
         )
+        self._also_keys = {n for n in ("campaign", *_NUMBERS) if getattr(source, n) == n} - set(
+            source.ad
+        )
         self._unchanged = source == _DEFAULTS
         self._wanted = self.wanted()
         self._labels = Labels(source.clicked)
@@ -265,7 +268,7 @@ class Source:
         features = dict(given) if isinstance(given := unpacked(given), dict) else {}
         for name, kind, find in fields:
             # An ad's own `price` is what it paid, and not the feature of that name.
-            theirs = isinstance(given, dict) and name in _AD_KEYS and name not in self._source.ad
+            theirs = isinstance(given, dict) and name in self._also_keys
             if theirs or (value := find(values)) is None:
                 continue
             if kind == "number":

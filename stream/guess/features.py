@@ -23,7 +23,8 @@ _AMOUNTS = ("bid", "price", "floor", "budget", "pctr", "shadow_pctr", "propensit
 
 def guess_features(roles: Roles, labels: Sequence[bool]) -> None:
     shape, draft, kinds = roles.shape, roles.draft, {}
-    campaign = [roles.taken["campaign"]] if "campaign" in roles.taken else []
+    # Events that need no mapping have their features in a map of their own.
+    campaign = [roles.taken["campaign"]] if "campaign" in roles.taken and not shape.ads else []
     free = roles.free() + campaign
     in_text = {c.name for c in (*free, *roles.taken.values())} & shape.in_text
     separator = shape.separator if in_text else next(filter(None, map(set_separator, free)), None)

@@ -6,6 +6,7 @@ import re
 import sys
 
 import fsspec
+import pyarrow
 import pytest
 
 from clickloop import ClickloopError
@@ -13,6 +14,7 @@ from infra.cli import build_parser
 from infra.commands.logs import feed_options
 from infra.progress import progress
 from stream.cells import parse_number, parse_time
+from stream.source import Source
 from tests.files.shop import NAMES, as_json, as_text, expected, pages_of, renamed, traffic
 
 
@@ -131,6 +133,26 @@ def test_folders_globs_and_urls_name_the_same_logs(desk):
         assert fates(desk)[1] == {"used": len(rows), "rejected": 0}
     with pytest.raises(ClickloopError, match=r"logs/\*\.csv: no log file"):
         desk.join("logs/*.csv")
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "zst", "lz4"])
+def test_compressed_logs(desk, suffix):
+    name, rows = f"log.csv.{suffix}", traffic(5, pages=5)
+    arrow = suffix in ("zst", "lz4")
+    with (
+        pyarrow.output_stream(name)
+        if arrow
+        else fsspec.open(name, "wb", compression="infer") as file
+    ):
+        file.write(as_text(renamed(rows, NAMES[0])).encode())
+    assert desk.join(name) == expected(rows)
+
+
+def test_a_feature_called_price_is_not_the_price_paid(desk):
+    desk.write("clickloop.toml", 'source.anonymous = [0]\nfeatures.ad = { price = "number" }')
+    ad = {"ad_id": "a", "price": 0.5, "features": {"price": 80}}
+    page = {"request_id": 1, "time": 1_700_000_000_000, "ads": [ad]}
+    assert Source(desk.config.source, desk.config.features).page(page, 1).event["ads"] == [ad]
 
 
 def test_a_terminal_gets_a_bar(monkeypatch):

@@ -6,7 +6,7 @@ from tests.support.reference import in_order
 from trainer.registry import Registry
 
 
-def test_training_on_files_then_feeding_their_end_hands_over_to_live_events(site, desk, monkeypatch):
+def test_files_hand_over_to_live_events_with_warm_histories(site, desk, monkeypatch):
     site.set(train__models="lr", model__rows=2**10, join__history_age="2h")
     for name in (name for name in site.env if name.startswith("CLICKLOOP_")):
         monkeypatch.setenv(name, site.env[name])
