@@ -17,6 +17,7 @@ from clickloop.reader import read_to_end
 from clickloop.topics import topic_shapes
 from infra.inspection import inspect
 from infra.report import write_report
+from tests.support.client import Server
 from tests.support.cluster import SecuredCluster
 from tests.support.site import Site, until
 from tests.support.traffic import click, page
@@ -144,8 +145,7 @@ def test_every_service_runs_on_what_check_lists_for_it_and_leaks_no_secret(site,
     assert "600 pages and 120 clicks" in output(start("adapter", "feed", "--topics", "--drain"))
     until(lambda: site.metric(worker, "join_pages_total") == 601)
     status = start("status and other commands", "status", "--json")
-    server = kafka_as(site, logins["server"][1])
-    assert len({m.key() for m in read_to_end(server, server.topic("histories"))}) == 10
+    server = Server(site, **logins["server"][1])
     until(registry.versions)
     for service in (trainer, replay):
         until(lambda service=service: "metrics at" in service.log.read_text())
@@ -154,7 +154,13 @@ def test_every_service_runs_on_what_check_lists_for_it_and_leaks_no_secret(site,
     assert registry.judged() == registry.versions()
     assert next(read_to_end(administrator, administrator.topic("verdicts")))
     status.process.wait(60)
-    assert f'"{server.inputs[0]}":0' in status.log.read_text()
+    assert f'"{administrator.inputs[0]}":0' in status.log.read_text()
+    registry.order("lr/1", pinned=False)
+    read = site.metric(worker, "join_records_total")
+    assert server.ready().ok("/rank", {"candidates": [{"ad_id": 7, "bid": 1}]})["logged"]
+    until(lambda: site.metric(worker, "join_records_total") == read + 1)
+    until(lambda: server.metric("last_kafka_timestamp_seconds"))
+    assert "histories stay" not in server.child.log.read_text()
     write_report(site.config, site.path / "report.html")
     worker.stop()
 
