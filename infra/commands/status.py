@@ -109,7 +109,7 @@ class _Look:
         self.facts["brokers"] = self._lines["Kafka"] = kafka.brokers
         try:
             kafka.admin.list_topics(timeout=_PATIENCE)
-            workers = _workers(kafka)  # first: asking offsets of a new coordinator crashes
+            workers = len(kafka.describe_group(kafka.join_group).members)
             lag = kafka.unjoined(kafka.ends(kafka.places(*kafka.inputs), committed=True))
             ends = kafka.ends(kafka.places(kafka.topic("rejects")))
             recent = {number: max(0, end - _RECENT_REJECTS) for (_, number), end in ends.items()}
@@ -139,19 +139,6 @@ class _Look:
         for name in ("trainer", "replay"):
             self._unlisted[name] = "not running" if name in idle else "running elsewhere"
         self.problems += health.registry_problems(registry, set(idle) - self._killed)
-
-
-def _workers(kafka: Kafka) -> int:
-    """The members of the join's group, once its coordinator has been chosen."""
-    group, deadline = kafka.join_group, time.monotonic() + 3 * _PATIENCE
-    while True:
-        try:
-            found = kafka.admin.describe_consumer_groups([group], request_timeout=3 * _PATIENCE)
-            return len(found[group].result().members)
-        except KafkaException as error:
-            if "COORDINATOR" not in error.args[0].name() or time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
 
 
 def _in_use(folder: Folder, service: str) -> bool:

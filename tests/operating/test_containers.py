@@ -37,7 +37,8 @@ def test_commands_and_settings_are_ones_that_clickloop_takes_and_prometheus_scra
         program, *arguments = service["command"]
         if program == "clickloop":
             build_parser().parse_args(arguments)
-        config = load_config(service["environment"] | {FILE_VARIABLE: folder.env[FILE_VARIABLE]})
+        given = {k: re.sub(r"\$\{.*\}", "given", v) for k, v in service["environment"].items()}
+        config = load_config(given | {FILE_VARIABLE: folder.env[FILE_VARIABLE]})
         assert (config.metrics.host, config.metrics.port) == ("0.0.0.0", scraped["port"])
         advertised = SERVICES["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
         assert f"://{config.kafka.brokers}," in advertised
