@@ -160,7 +160,7 @@ class MetricsConfig:
 class Config:
     home: Path = Path(".clickloop")  # everything that is written goes here
     registry: str | None = None  # a folder, or as in "s3://bucket/x"; unset: registry/ under home
-    kafka: KafkaConfig = field(default_factory=KafkaConfig)
+    kafka: KafkaConfig = field(default_factory=KafkaConfig)  # see kafka.md
     features: FeaturesConfig = field(default_factory=FeaturesConfig)  # beside the ids and the slot
     join: JoinConfig = field(default_factory=JoinConfig)
     auction: AuctionConfig = field(default_factory=AuctionConfig)

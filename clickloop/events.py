@@ -22,6 +22,8 @@ EARLIEST_TIME = 10**11  # 1973 in milliseconds, and far beyond any date in secon
 
 END_MARKER = b"clickloop/1 end of feed at "
 """With a time appended, tells the worker that a finite feed has no more events."""
+PULSE_MARKER = b"clickloop/1 the adapter is up to date"
+"""Tells the worker that, if the inputs are quiet, so are the topics that they are adapted from."""
 FORGET_MARKER = b"clickloop/1 forget "
 """With a user's id appended, tells the worker to erase that user's state."""
 

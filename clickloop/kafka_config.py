@@ -22,15 +22,15 @@ _OWN_SETTINGS = (
 
 @dataclass(frozen=True)
 class KafkaConfig:
-    brokers: str | None = None
+    brokers: str | None = None  # as in "kafka:9092"; unset: the local Kafka
     impressions: str = "impressions"
     clicks: str = "clicks"
-    prefix: str = "clickloop"
-    format: Encoding = "msgpack"
-    partitions: int = 4
-    retention: Duration = Duration(7 * UNITS["d"])
+    prefix: str = "clickloop"  # of every other topic, group and transactional id
+    format: Encoding = "msgpack"  # or "json"
+    partitions: int = 4  # of new topics, unless the input topics exist
+    retention: Duration = Duration(7 * UNITS["d"])  # of new topics
     create_topics: bool = True
-    oauth: str | None = None
+    oauth: str | None = None  # a function that gives tokens, as in "tokens.py:fetch"
     client: dict[str, str | int | float | bool] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class AdapterConfig:
 
     impressions: str | None = None
     clicks: str | None = None
-    gather: Duration = Duration(10 * UNITS["s"])
+    gather: Duration = Duration(10 * UNITS["s"])  # the most between the records of one page
 
     def __post_init__(self) -> None:
         if self.clicks:

@@ -9,7 +9,7 @@ import msgspec
 
 from clickloop.config import JoinConfig
 from clickloop.errors import BadRecord
-from clickloop.events import END_MARKER, FORGET_MARKER, PAGES
+from clickloop.events import END_MARKER, FORGET_MARKER, PAGES, PULSE_MARKER
 from clickloop.records import Flow, Reject, Tick, Write, encode
 from stream.arrivals import Arrival
 from stream.clock import Clock, ClockState
@@ -75,6 +75,7 @@ class Partition:
         self._journal = Journal(join, changelog.get, progress.segments)
         self._journal.restore(changelog.items())
         self.clock = Clock(config, join, progress.clock)
+        self.pulses = 0  # of the adapter, since the caller last reset this
         self._forgotten: dict[str, int] = {}
         self._ended = progress.flow == "ended"
 
@@ -113,6 +114,8 @@ class Partition:
             self.clock.saw_end(kind, int(time))
         elif data.startswith(FORGET_MARKER) and (user_id := data[len(FORGET_MARKER) :]):
             self._forgotten[user_id.decode(errors="replace")] = self.join.arrivals
+        elif data == PULSE_MARKER:
+            self.pulses += 1
         else:
             return False
         return True

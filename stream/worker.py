@@ -38,6 +38,7 @@ from stream.transactions import Writer
 _BATCH = 5000  # records
 _READ_AHEAD = 20_000  # buffered events of one partition, past which the topic ahead is paused
 _MANY_OPEN_PAGES = 200_000
+_PULSE = 3000  # ms that an adapter's word holds for
 _WATCHED = 50  # records of a batch's partition whose placement is checked
 
 _log = logging.getLogger("clickloop")
@@ -60,6 +61,7 @@ class Worker:
         self._folder, self._lock = claim_folder(config.home / "state", "worker")
         self._owned: dict[int, Restored] = {}
         self._paused: dict[int, int | None] = {}  # the topic that is ahead, in each partition
+        self._pulsed: dict[int, int] = {}  # when each partition last heard from the adapter
         self._assignment = 0
         self._messages: list[Message] = []
         self._clients: tuple[Consumer, Writer] | None = None
@@ -251,7 +253,12 @@ class Worker:
             partition = owned.partition
             positions = partition.progress.positions
             lags = [ends.get((t, number), -1) - p for t, p in zip(inputs, positions, strict=True)]
-            partition.clock.tick(now, (bool(ends) and lags[0] <= 0, bool(ends) and lags[1] <= 0))
+            if partition.pulses:
+                partition.pulses, self._pulsed[number] = 0, now
+            # Behind an adapter that is down or waiting, more events may lie upstream.
+            fed = not self._config.adapter.topics or now - self._pulsed.get(number, 0) < _PULSE
+            sure = bool(ends) and fed
+            partition.clock.tick(now, (sure and lags[0] <= 0, sure and lags[1] <= 0))
             metrics.watch_partition(number, partition, lags if ends else None)
         if ends and time.monotonic() - self._recounted > 5:
             self._check_counts()

@@ -18,7 +18,7 @@ from infra.output import print_json, show, table
 from infra.rejects import tally_rejects
 from infra.report import write_report
 from infra.summary import Summary
-from infra.supervisor import SERVICES, Interrupted, Supervisor
+from infra.supervisor import PYTHON, SERVICES, Interrupted, Supervisor
 from simulator.scoreboard import Scoreboard
 from trainer.registry import Registry
 
@@ -37,7 +37,13 @@ def broker(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     if not arguments.files:
-        run_loop(os.environ, SERVICES, None, arguments.json)
+        adapter = {"adapter": (*PYTHON, "infra", "feed", "--topics")}
+        run_loop(
+            os.environ,
+            SERVICES | (adapter if load_config().adapter.topics else {}),
+            None,
+            arguments.json,
+        )
         return
 
     def drive(supervisor: Supervisor) -> None:

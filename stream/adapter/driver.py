@@ -17,7 +17,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 
 from clickloop.config import Config
 from clickloop.errors import ClickloopError
-from clickloop.events import END_MARKER
+from clickloop.events import END_MARKER, PULSE_MARKER
 from clickloop.kafka import TIMEOUT, Kafka
 from clickloop.reader import end_offset
 from clickloop.records import Reject, encode, unreadable
@@ -29,7 +29,7 @@ from stream.adapter.start import check_sources, present_lanes, read_state, skip_
 from stream.transactions import transactional_producer
 
 _BATCH = 2000  # records
-_PROBE, _COMMIT, _RECOUNT = 250, 500, 5000  # ms between two of each
+_PROBE, _COMMIT, _PULSE, _RECOUNT = 250, 500, 1000, 5000  # ms between two of each
 
 _log = logging.getLogger("clickloop")
 
@@ -44,7 +44,7 @@ class Adapter:
         self._partitions = self._kafka.ensure_topics()
         self._name = uuid.uuid4().hex
         self._claimed = False
-        self._drained_at = 0
+        self._drained_at = self._pulsed = 0
         self._silent: set[str] = set()
         self.counts: Counter[str] = Counter()
 
@@ -184,9 +184,16 @@ class Adapter:
             self._paused = ahead
 
     def _commit(self) -> None:
-        if checkpoint := self._reshaper.checkpoint():
+        checkpoint = self._reshaper.checkpoint()
+        pulse = self._claimed and not self._silent and _now() - self._pulsed >= _PULSE
+        if checkpoint or pulse:
+            checkpoint = checkpoint or Checkpoint([], 0, [], [], Counter())
             self._producer.begin_transaction()
             self._write(checkpoint)
+            if pulse:
+                self._pulsed = _now()
+                for number in range(self._partitions):
+                    self._producer.produce(self._kafka.inputs[0], PULSE_MARKER, None, number)
             self._producer.commit_transaction(TIMEOUT)
             self.counts += checkpoint.counts
             for outcome, number in checkpoint.counts.items():

@@ -1,5 +1,7 @@
 """`clickloop feed --topics` on a real broker."""
 
+import json
+import time
 from types import SimpleNamespace
 
 import msgpack
@@ -9,7 +11,7 @@ from confluent_kafka.admin import NewPartitions, NewTopic
 
 from clickloop import ClickloopError
 from clickloop.config_file import load_config
-from clickloop.events import END_MARKER
+from clickloop.events import END_MARKER, PULSE_MARKER
 from clickloop.reader import read_to_end
 from stream.adapter.driver import Adapter
 from tests.adapter.foreign import SETTINGS, check_events, records, traffic
@@ -55,7 +57,7 @@ def sent(site, kind):
     """Checks on the way that each partition is in time order."""
     events, times = [], {}
     for message in read_to_end(kafka := site.kafka, kafka.inputs[kind]):
-        if not message.value().startswith(END_MARKER):
+        if not message.value().startswith((END_MARKER, PULSE_MARKER)):
             events.append(event := msgpack.unpackb(message.value()))
             assert event["time"] >= times.get(message.partition(), 0)
             times[message.partition()] = event["time"]
@@ -123,3 +125,23 @@ def test_a_wrong_name_or_mapping_is_refused_and_deleted_records_are_counted(site
     kafka, place = site.kafka, TopicPartition(site.config.adapter.impressions, 0, OFFSET_END)
     kafka.admin.delete_records([place])[place].result()
     assert drain() == {"lost": 7}
+
+
+def test_pages_stay_open_while_the_adapter_is_down(site):
+    prefix = site.config.kafka.prefix
+    site.set(adapter__impressions=f"{prefix}.shown", adapter__clicks=f"{prefix}.clicked")
+    site.set(join__window="5s", join__grace="0", join__quiet="200ms", adapter__gather="0")
+    kafka, topics = site.kafka, site.config.adapter.topics
+    for future in kafka.admin.create_topics([NewTopic(topic, 1) for topic in topics]).values():
+        future.result()
+    worker, adapter = site.worker(), site.start("clickloop", "feed", "--topics")
+    until(lambda: site.metric(worker, "join_partitions") and "adapting" in adapter.log.read_text())
+    ids = {"request_id": "r1", "user_id": "u1", "time": int(time.time() * 1000)}
+    write(site, [(0, 0, 0, json.dumps(ids | {"ads": [{"ad_id": "a7"}]}))])
+    until(lambda: site.metric(worker, "join_records_total", topic="impressions") and sent(site, 0))
+    adapter.process.kill()
+    write(site, [(0, 1, 0, json.dumps(ids | {"ad_id": "a7", "time": ids["time"] + 900}))])
+    time.sleep(7)
+    site.start("clickloop", "feed", "--topics")
+    (example,) = until(lambda: site.lines("examples"))
+    assert example["ads"] == [{"ad_id": "a7", "clicked": 1}]
