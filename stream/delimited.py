@@ -110,8 +110,9 @@ def _layout(
             if columns and len(columns) in (len(cells), line.count(delimiter) + 1):
                 return delimiter, list(columns), 0
             keys = set(map(column_key, column_names(cells)))
-            # An ad's id is also a key inside a cell that holds a list of ads.
-            if not columns and (column_key(key) in keys or {"ads", "request_id"} <= keys):
+            # The key may also be inside a cell that holds JSON.
+            named = keys & {column_key(key), column_key(key.partition(".")[0])}
+            if not columns and (named or {"ads", "request_id"} <= keys):
                 headers.append((len(keys & wanted), len(cells), -number, delimiter, cells))
     if headers:
         _, _, above, delimiter, cells = max(headers)

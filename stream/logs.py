@@ -112,7 +112,7 @@ class SortedLogs:
         source, settings = self._source, self._config.source
         columns = (clicks and settings.clicks.columns) or settings.columns
         names = source.click_columns if clicks else source.page_columns
-        key = names["ad_id"] or names["request_id"]
+        key = names["ad_id"] or names["request_id"] or "request_id"
         if not clicks and settings.ads not in ("", "ads"):
             key = settings.ads
         rows = read_rows(

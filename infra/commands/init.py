@@ -10,6 +10,7 @@ from clickloop.config_file import FILE_VARIABLE, load_config
 from clickloop.errors import ClickloopError, require
 from infra.output import print_json, printable, show, table
 from infra.rejects import RejectTally
+from stream.file_join import FileJoin
 from stream.guess import guess
 from stream.guess.draft import Draft, Use
 from stream.logs import Logs, SortedLogs
@@ -46,8 +47,10 @@ def _try(logs: Logs, draft: Draft, path: Path) -> list[str]:
     rejects = RejectTally()
     first = replace(logs, impressions=draft.files[:8], clicks=(), head=_TRIED_ROWS)
     try:
-        read = SortedLogs(load_config({FILE_VARIABLE: str(path)}), first, rejects)
+        config = load_config({FILE_VARIABLE: str(path)})
+        read = SortedLogs(config, first, rejects)
+        pages = sum(1 for _ in FileJoin(config, rejects).run(read))
     except ClickloopError as error:
         return [f"These settings cannot read the logs yet: {error}"]
-    lines = [f"Tried them on {read.rows:,} rows: {rejects.count:,} rejected."]
+    lines = [f"Tried them on {read.rows:,} rows: {pages:,} pages, {rejects.count:,} rejected."]
     return lines + [f"  {cause}" for cause in rejects.causes()[:3]]

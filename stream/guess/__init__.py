@@ -1,5 +1,6 @@
 """Works out `[source]` and `[features]` from the first rows of some logs, for `clickloop init`."""
 
+from clickloop.errors import require
 from stream.guess.ad import guess_ad
 from stream.guess.auction import guess_auction
 from stream.guess.clicks import guess_clicks, split_events
@@ -28,6 +29,7 @@ def guess(logs: Logs) -> Draft:
         event, columns, clicks = None, columns_of(sample.rows), columns_of(click_sample.rows)
     else:
         event, columns, clicks = split_events(sample.rows)
+    require(bool(columns), f"the rows of {draft.files[0]} hold no values")
     shape = guess_shape(columns)
     draft.summary.append("a row for each page" if shape.listed else "a row for each shown ad")
 

@@ -114,7 +114,7 @@ def columns_of(rows: Sequence[dict[str, Any]], per_ad: bool = False) -> list[Col
                     continue
                 columns[key] = Column(name, [None] * len(rows), per_ad)
             columns[key].values[number] = value
-    return list(columns.values())
+    return [column for key, column in columns.items() if key]
 
 
 def _leaves(row: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -65,7 +65,7 @@ def _check(label: Column, roles: Roles) -> None:
         roles.draft.doubt(_KEY, f"{share:.0%} of the labels are empty, and count as no click")
     for column in roles.free(True):
         if column.words in ("impressions", "impression", "imps", "views") and (
-            column.share(lambda text: text.isdecimal() and int(text) > 1) > 0.2
+            column.share(lambda text: text.isdecimal() and text not in ("0", "1")) > 0.2
         ):
             doubt = (
                 f"each row counts as one shown ad, but {column.name!r} suggests that it is a sum"

@@ -61,7 +61,9 @@ def counts_rows(column: Column) -> bool:
     """Whether it goes up by one with each row, as a row number does."""
     texts = column.texts[:1000]
     steps = sum(
-        bool(a and b and a.isdecimal() and b.isdecimal() and len(a) < 10 and int(b) == int(a) + 1)
+        bool(
+            a and b and a.isdecimal() and b.isdecimal() and len(a + b) < 20 and int(b) == int(a) + 1
+        )
         for a, b in itertools.pairwise(texts)
     )
     return steps >= max(4, 0.9 * (len(texts) - 1))

@@ -114,7 +114,7 @@ class Sample:
             if self.source.columns != pages.source.columns:
                 draft.set("source.clicks.columns", list(self.names))
             if self.dialect and self.dialect.delimiter != pages.source.delimiter:
-                draft.settings["source"].pop("delimiter", None)
+                draft.settings.get("source", {}).pop("delimiter", None)
         if pages.source.encoding == _DEFAULTS.encoding != self.source.encoding:
             draft.set("source.encoding", self.source.encoding)
             self._doubt_encoding(draft)
