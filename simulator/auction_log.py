@@ -4,13 +4,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, get_args
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from clickloop.ads import AdHasher
 from clickloop.config import AuctionConfig
@@ -21,7 +22,7 @@ from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
 from serving.auction import LOST, Bids, Floats, Ints
 from serving.ranking import Requests
-from trainer.derived import Counters, ad_keys, ids_of
+from trainer.derived import Counters, ad_keys, ids_of, shown_entries
 
 NONE = 0
 """The key of a missing campaign or value."""
@@ -62,6 +63,19 @@ class AuctionLog:
     """Those that `clickloop serve` logged, each with the requests that it ran under them."""
     by_versions: int = 0  # requests that it ranked with a version
 
+    @cached_property
+    def fingerprints(self) -> list[bytes]:
+        """For each request, a hash of all that a model reads of it."""
+        own, encode = self.requests, msgspec.msgpack.Encoder().encode
+        derived = np.empty(0) if own.derived is None else own.derived
+        spans = pairwise(own.bids.starts.tolist())
+        return [
+            xxh3_128_digest(encode((shared, own.ads[start:end], derived[start:end].tobytes())))
+            for (start, end), *shared in zip(
+                spans, own.contexts, own.clicked, own.unclicked, strict=True
+            )
+        ]
+
     def wherever(self, faults: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """For each request, whether any of its candidates has a fault."""
         return np.bincount(self.requests.bids.requests()[faults], minlength=len(self.times)) > 0
@@ -71,13 +85,20 @@ class Rebuilder:
     """Hashes contexts and ads afresh: a model may read features that the join no longer does."""
 
     def __init__(
-        self, fields: Fields | None = None, counters: Counters | None = None, by: str = ""
+        self,
+        fields: Fields | None = None,
+        counters: Counters | None = None,
+        by: str = "",
+        counted: bool = False,
     ) -> None:
-        """With no `fields`, no model can score the result. `by` names a context field."""
+        """With no `fields`, no model can score the result. `by` names a context field.
+
+        If the auctions are `counted`, the counters have taken their pages in already.
+        """
         self._hash_context = fields and Hasher(fields.context)
         self._hash_ads = {e: fields and AdHasher(fields.ad, e) for e in get_args(Encoding)}
         self._decode = {e: Decoder(Bidders, e) for e in get_args(Encoding)}
-        self._counters = counters
+        self._counters, self._counted = counters, counted
         self._by = by
         self._keys: dict[object, int] = {None: NONE}
         self._warned = False
@@ -142,7 +163,9 @@ class Rebuilder:
             requests.clicked = [page.clicked for page in pages]
             requests.unclicked = [page.unclicked for page in pages]
         if self._counters:
-            requests.derived = self._counters.derive(pages, ad_keys(requests.ads), sizes)
+            if not self._counted:
+                self._counters.add(shown_entries(pages))
+            requests.derived = ids_of(self._counters.values(pages, ad_keys(requests.ads), sizes))
             if served := [k for k, ad in enumerate(ads) if ad.derived]:
                 requests.derived[served] = ids_of(np.array([ads[k].derived for k in served]))
         campaigns, values = [ad.campaign for ad in ads], [r.value for r in read]

@@ -1,4 +1,4 @@
-"""The replay consumer: gives every version its verdicts, once, and moves the champion.
+"""The deciding replay consumer: gives every version its verdicts, once, and moves the champion.
 
 A version's verdicts are stored first. The champion and the announcements follow from them, and are
 made good after a crash.
@@ -13,12 +13,12 @@ import msgspec
 from clickloop.announcer import Announcer
 from clickloop.config import Config
 from clickloop.kafka import Kafka
-from clickloop.records import Auction
 from clickloop.signals import Signals
 from clickloop.verdict import Verdict
 from simulator import metrics
 from simulator.canary import Experiment
 from simulator.gate import infidelity, next_to_judge
+from simulator.shares import Board, shared
 from simulator.trial import Trial, dismiss
 from simulator.unseen import UnseenAuctions, reader_from_now
 from trainer.manifest import Manifest, split_name
@@ -39,17 +39,19 @@ class ReplayConsumer:
         self._kafka = Kafka(config)
         self._kafka.ensure_topics()
         self._announcer = Announcer(self._kafka, "verdicts")
-        self._told: str | None = None
+        self._champion = metrics.Champion(self._registry)
+        self._board = Board(self._registry.folder)
 
     def run(self) -> None:
         registry, signals, settings = self._registry, self._signals, self._config.replay
+        self._board.clear()  # of what a killed decider left
         for version in registry.judged():
             self._act_on(registry.verdicts(version))
         while not signals.stop:
             draining = signals.drain  # read first: by then the last version is in the registry
             waiting = self._waiting()
             metrics.WAITING.set(len(waiting))
-            self._tell_champion(registry.pointer().champion)
+            self._champion.tell(registry.pointer().champion)
             if waiting:
                 enough = settings.least_requests if draining else settings.requests
                 kept = waiting[-max(1, self._config.train.keep - 1) :]  # safe from the next pruning
@@ -58,14 +60,6 @@ class ReplayConsumer:
                 return
             else:
                 time.sleep(0.25)
-
-    def _tell_champion(self, name: str | None) -> None:
-        if name and name != self._told:
-            self._told = name
-            metrics.champion(name)
-            with contextlib.suppress(DamagedVersion):
-                published = self._registry.manifest(split_name(name)[1]).published
-                metrics.CHAMPION_PUBLISHED.set(published / 1000)
 
     def _waiting(self) -> list[Manifest]:
         manifests, orders = [], self._registry.orders()
@@ -97,12 +91,8 @@ class ReplayConsumer:
                 trial.oppose(registry, pointer.champion)
             except DamagedVersion as error:
                 _log.warning("judging as if there were no champion: %s", error)
-        auctions = self._gather(trial, pointer.obeyed)
-        if self._interrupted(pointer.obeyed):
+        if not (verdicts := self._replay(trial, pointer)):
             return
-        with metrics.SECONDS.time():
-            verdicts = trial.verdicts(auctions, self._crowns(pointer))
-        del auctions
         if self._config.serve.canary and not pointer.pinned and (first := trial.doubtful(verdicts)):
             experiment = self._canary(first.model, pointer.obeyed)
             if self._interrupted(pointer.obeyed):
@@ -113,6 +103,20 @@ class ReplayConsumer:
         if registry.orders().serial == pointer.obeyed:
             self._record(challenger, verdicts)
 
+    def _replay(self, trial: Trial, pointer: Pointer) -> list[Verdict]:
+        """No verdicts if it was interrupted."""
+
+        def wanted() -> bool:
+            return not self._interrupted(pointer.obeyed)
+
+        unseen = self._gather(trial, pointer.obeyed)
+        if not wanted():
+            return []
+        with metrics.SECONDS.time():
+            with shared(self._board, trial, unseen.auctions, unseen.places, wanted):
+                logbook = trial.logbook(unseen.auctions)
+            return trial.verdicts(logbook, self._crowns(pointer)) if wanted() else []
+
     def _interrupted(self, obeyed: int) -> bool:
         """An order may have changed the champion, so the trial starts again."""
         return self._signals.stop or self._registry.orders().serial != obeyed
@@ -120,7 +124,7 @@ class ReplayConsumer:
     def _crowns(self, pointer: Pointer) -> bool:
         return self._config.replay.promotion == "automatic" and not pointer.pinned
 
-    def _gather(self, trial: Trial, obeyed: int) -> list[Auction]:
+    def _gather(self, trial: Trial, obeyed: int) -> UnseenAuctions:
         """Waits for enough requests. Past the deadline or a feed's end, fewer will do."""
         settings, signals = self._config.replay, self._signals
         deadline = time.monotonic() + settings.deadline / 1000
@@ -137,7 +141,7 @@ class ReplayConsumer:
                 late = reader.feed_ended or time.monotonic() > deadline
                 if late and len(auctions) >= settings.least_requests:
                     break
-        return auctions
+        return unseen
 
     def _canary(self, challenger: str, obeyed: int) -> Experiment:
         """Has the server try a challenger, until enough of its pages have come or the deadline."""
@@ -180,6 +184,6 @@ class ReplayConsumer:
             if winners and self._crowns(pointer):
                 pointer.crown(winners[-1])
             self._registry.point(pointer)
-        self._tell_champion(pointer.champion)
+        self._champion.tell(pointer.champion)
         for verdict in verdicts:
             self._announcer.announce(verdict.model, verdict)

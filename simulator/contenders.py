@@ -1,6 +1,7 @@
 """What can rank the candidates in a replay: a version's model, or scores that are in the log."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ import safetensors.numpy
 from serving.auction import Floats, Ints
 from serving.ranking import probabilities
 from simulator.auction_log import AuctionLog
+from simulator.memo import Memo, recall
 from trainer.derived import Counters
 from trainer.manifest import COUNTERS, Manifest
 from trainer.registry import Registry
@@ -72,6 +74,7 @@ class Average(Shadow):
 class Version:
     name: str
     scorer: "ModelScorer"
+    memo: Memo | None = None  # only where consumers share the scoring
 
     @classmethod
     def load(cls, registry: Registry, manifest: Manifest, name: str) -> "Version":
@@ -85,6 +88,11 @@ class Version:
         return self.scorer.reads_ads_above
 
     def pctrs(self, log: AuctionLog, chosen: Ints, above: Ints, placed: int) -> Floats:
+        if self.memo is None:
+            return self._score(log, chosen, above)
+        return recall(self.memo, log, chosen, above, partial(self._score, log))
+
+    def _score(self, log: AuctionLog, chosen: Ints, above: Ints) -> Floats:
         logits = self.scorer.logits(log.requests, chosen, above)
         return np.where(np.isfinite(logits), probabilities(np.nan_to_num(logits)), np.nan)
 

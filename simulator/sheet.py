@@ -74,9 +74,20 @@ class Sheet:
             self._blocks.append(_Block(candidates, above, placed))
             winners, self._changed = np.delete(winners, taken), True
 
-    def logged_rows(self, depth: int) -> Ints:
-        """The row of each shown ad, beneath the top `depth` of its logged page."""
-        shown, bids = self.log.shown, self.log.requests.bids
+    def rows_beneath(self, winners: Ints) -> Ints:
+        """Each candidate's row beneath all its request's winners, which are in page order."""
+        bids = self.log.requests.bids
+        requests, shifts = bids.requests(), np.zeros(len(self.log.times), np.int64)
+        lowest = np.diff(requests[winners], append=-1) != 0
+        depth = int(np.bincount(requests[winners]).max(initial=0))
+        self.grow(rows := self.page_rows(winners, depth)[lowest])
+        own = requests[winners[lowest]]
+        shifts[own] = self.beneath[rows] - bids.starts[own]
+        return np.asarray(np.arange(len(requests)) + shifts[requests])
+
+    def page_rows(self, shown: Ints, depth: int) -> Ints:
+        """The row of each ad on some pages, beneath the top `depth` of its own."""
+        bids = self.log.requests.bids
         requests = bids.requests()[shown]
         tops, rows = np.searchsorted(requests, requests), shown.copy()
         for level in range(depth):

@@ -43,7 +43,8 @@ class Showings(NamedTuple):
     def of(cls, logbook: Logbook, sides: Sides) -> "Showings":
         parts, random = [np.empty((9, 0))], np.random.default_rng(0)
         for sheet in logbook.sheets:
-            log, rows = sheet.log, sheet.logged_rows(judge_depth(logbook, sheet, sides))
+            log = sheet.log
+            rows = sheet.page_rows(log.shown, judge_depth(logbook, sheet, sides))
             users = log.users[log.requests.bids.requests()[log.shown]]
             facts = [column[rows] for column in facts_of(logbook, sheet, sides)]
             part = np.array([*facts, log.slots[log.shown], log.labels[log.shown], users % CLUSTERS])

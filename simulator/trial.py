@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from clickloop.config import Config
+from clickloop.features import Fields
 from clickloop.records import Auction
 from clickloop.verdict import Canary, Evidence, Outcome, Verdict
 from simulator.auction_log import Rebuilder
@@ -12,6 +13,8 @@ from simulator.canary import Experiment
 from simulator.contenders import Average, Contender, Logged, Shadow, Version, newest_counters
 from simulator.gate import decide, settle, worth_a_canary
 from simulator.logbook import Logbook
+from simulator.memo import Memo
+from simulator.partition_scorer import PartitionScorer
 from simulator.replay import Replay
 from simulator.settings import Setting
 from trainer.manifest import Manifest, split_name
@@ -44,9 +47,27 @@ class Trial:
         self._champion = Version.load(registry, manifest, champion)
         self.manifests.append(manifest)
 
-    def verdicts(self, auctions: Sequence[Auction], crowning: bool) -> list[Verdict]:
+    @property
+    def champion(self) -> str | None:
+        return self._champion.name if self._champion else None
+
+    def logbook(self, auctions: Sequence[Auction]) -> Logbook:
+        return Logbook(self._config.auction, Rebuilder(self._fields(), self._counters)(auctions))
+
+    def partition_scorer(self, auctions: Sequence[Auction]) -> PartitionScorer:
+        """To be made before the logbook, which moves the counters on."""
+        return PartitionScorer(
+            self._config.auction, self._sides(), self._fields(), self._counters, auctions
+        )
+
+    def receive(self, memos: dict[str, Memo]) -> None:
+        """Takes in scores that need not be worked out again."""
+        for side in self._sides():
+            side.memo = side.memo or {}
+            side.memo |= memos.get(side.name, {})
+
+    def verdicts(self, logbook: Logbook, crowning: bool) -> list[Verdict]:
         """The champion's own successor goes first. If a winner is `crowning`, the next meets it."""
-        logbook = self._logbook(auctions)
         champion = self._champion or incumbent(logbook)
         self._shadowed = logbook.has("shadow_pctr") and not logbook.by_versions
         verdicts = []
@@ -55,6 +76,8 @@ class Trial:
             self._pairs[challenger.name] = champion, challenger
             if verdicts[-1].verdict == "promote" and crowning:
                 champion = challenger
+        for side in self._sides():
+            side.memo = None  # a canary's requests are new
         return verdicts
 
     def doubtful(self, verdicts: list[Verdict]) -> Verdict | None:
@@ -77,7 +100,7 @@ class Trial:
         champion, challenger = self._pairs[first.model]
         if not isinstance(champion, Version):
             champion = Shadow(champion.name)
-        verdict = self._try(self._logbook(experiment.auctions), champion, challenger)
+        verdict = self._try(self.logbook(experiment.auctions), champion, challenger)
         measured, control = experiment.changes(), self._champion or champion
         verdict.verdict, verdict.reason = settle(
             verdict.verdict, verdict.reason, measured.get("rpm"), control is champion
@@ -87,9 +110,11 @@ class Trial:
         )
         return verdict
 
-    def _logbook(self, auctions: Sequence[Auction]) -> Logbook:
-        fields = self.manifests[0].fields | self.manifests[-1].fields
-        return Logbook(self._config.auction, Rebuilder(fields, self._counters)(auctions))
+    def _sides(self) -> list[Version]:
+        return self._challengers + ([self._champion] if self._champion else [])
+
+    def _fields(self) -> Fields:
+        return self.manifests[0].fields | self.manifests[-1].fields
 
     def _try(self, logbook: Logbook, champion: Contender, challenger: Version) -> Verdict:
         replay = Replay(logbook, champion, challenger, self._config.replay.judge)

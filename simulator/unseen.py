@@ -20,6 +20,7 @@ class UnseenAuctions:
         self._source = topic_source(kafka.topic_id(kafka.topic("examples")))
         self.reader = _reader_from(kafka, self._written)
         self.auctions: list[Auction] = []
+        self.places: list[tuple[int, int]] = []  # each one's partition and offset
 
     def read(self, most: int) -> None:
         for received in self.reader.read():
@@ -29,6 +30,7 @@ class UnseenAuctions:
                 self._knows(p, page, received.partition) for p in self._positions
             ):
                 self.auctions.append(received.record)
+                self.places.append((received.partition, received.offset))
 
     def _written(self, partition: int) -> int:
         """A Kafka timestamp that no unseen page comes before."""
@@ -57,6 +59,27 @@ def auctions_between(kafka: Kafka, start: int, end: int) -> Generator[Auction, N
                 if received.time >= end:
                     return
                 yield received.record
+
+
+def auctions_at(
+    kafka: Kafka, places: Sequence[tuple[int, int]], wanted: Callable[[], bool]
+) -> list[Auction]:
+    """Those at some partitions and offsets, or none once they are no longer `wanted`."""
+    topic, found = kafka.topic("auctions"), {}
+    starts = {number: end for (_, number), end in kafka.ends(kafka.places(topic)).items()}
+    starts |= dict(sorted(places, reverse=True))
+    missing = set(places)
+    with contextlib.closing(PageReader(kafka, Auction, starts)) as reader:
+        reader.stop_at_present_end()
+        while missing:
+            if not wanted():
+                return []
+            require(not reader.stopped, f"{topic} lacks the trial's auctions: check kafka.prefix")
+            for received in reader.read():
+                if (place := (received.partition, received.offset)) in missing:
+                    missing.remove(place)
+                    found[place] = received.record
+    return [found[place] for place in places]
 
 
 def reader_from_now(kafka: Kafka) -> PageReader[Auction]:

@@ -1,4 +1,4 @@
-"""`replay`: the consumer that judges versions."""
+"""`replay`: the consumer that judges versions, or helps the one that does."""
 
 from argparse import Namespace
 
@@ -8,14 +8,13 @@ from clickloop.config_file import load_config
 from clickloop.metrics import serve_metrics
 from clickloop.signals import Signals
 from simulator.consumer import ReplayConsumer
-from trainer.lock import sole
-from trainer.registry import Registry
+from simulator.standby import turn_to_decide
 
 
 def replay(arguments: Namespace) -> None:
-    config = load_config()
+    config, signals = load_config(), Signals(arguments.drain)
     torch.set_num_threads(config.train.threads)
-    with sole(Registry(config).folder, "replay"):
-        consumer = ReplayConsumer(config, Signals(arguments.drain))
-        serve_metrics(config, "replay")
-        consumer.run()
+    serve_metrics(config, "replay")
+    with turn_to_decide(config, signals) as deciding:
+        if deciding:
+            ReplayConsumer(config, signals).run()
