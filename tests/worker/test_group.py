@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.scenario import Scenario
 from tests.support.site import QUICK_REBALANCE, until
+from tests.support.traffic import random_events
 from tests.worker.test_crashes import FAULTY
 
 
@@ -27,6 +28,32 @@ def test_workers_join_and_leave_under_load(site):
     scenario.send()
     first.stop()
     under_load(second, site.worker())
+    scenario.check()
+
+
+def test_one_two_and_four_workers_share_the_load_evenly_and_give_the_same_examples(
+    site, monkeypatch
+):
+    site.set(kafka__partitions=4, **QUICK_REBALANCE)
+    monkeypatch.setattr(  # a user stays in one partition, so even load takes many users
+        "tests.support.scenario.random_events",
+        lambda *given, users: random_events(*given, users=2000),
+    )
+    scenario = Scenario(site, parts=3, pages_each=1500)
+    workers = [site.worker() for _ in range(4)]
+
+    def each(name):
+        return [site.metric(worker, name) for worker in workers]
+
+    for count in (4, 2, 1):
+        while len(workers) > count:
+            workers.pop().stop()
+        until(lambda count=count: each("join_partitions") == [4 / count] * count)
+        before = each("join_records_total")
+        scenario.step()
+        loads = [now - then for now, then in zip(each("join_records_total"), before, strict=True)]
+        assert sum(loads) > 1500
+        assert loads == pytest.approx([sum(loads) / count] * count, rel=0.2)
     scenario.check()
 
 
