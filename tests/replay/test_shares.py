@@ -21,7 +21,7 @@ from simulator.consumer import ReplayConsumer
 from simulator.market import Market
 from simulator.market_events import INTERVAL, MarketEvents
 from simulator.standby import Helper, turn_to_decide
-from simulator.trial import Trial
+from simulator.trial import Trial, dismiss
 from tests.support.site import Site, until
 from tests.support.traffic import T0
 from trainer.lock import sole
@@ -55,6 +55,7 @@ def judging(tmp_path_factory, brokers):
         site.pages()
         worker.stop()
         assert registry.versions() == [1, 2]
+        registry.record(1, dismiss(registry.manifest(1), None, "withheld", "it is the first"))
         registry.order("dstn/1", pinned=False)
         shutil.copytree(registry.folder.local, site.path / "unjudged")
         yield site
