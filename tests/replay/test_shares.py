@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
+import torch
 
 from clickloop.events import CLICKS, PAGES
 from clickloop.reader import read_to_end
@@ -29,6 +30,15 @@ from trainer.registry import Registry
 
 LEARNED, UNLIMITED, ALL = 600, 600, 1200  # pages; of those not learned, the later have budgets
 PARTITIONS = 4
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """As `clickloop replay` has by default."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")
