@@ -1,5 +1,6 @@
 """Kafka clients, and what the services ask of the cluster."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from concurrent import futures
@@ -7,7 +8,6 @@ from typing import Any, TypeVar
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -176,14 +176,11 @@ class Kafka:
 
     def joined_offsets(self) -> list[TopicPartition]:
         """How far the workers have committed in the input topics."""
-        self.describe_group(self.join_group)  # a coordinator that is not ready would crash `ask`
-        request = ConsumerGroupTopicPartitions(self.join_group)
-
-        def ask() -> list[TopicPartition]:
-            answers = self.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT)
-            return list(answers[self.join_group].result().topic_partitions)
-
-        return _patiently(ask)
+        # Not the admin client's request for this, which crashes if the coordinator is not ready.
+        places = [TopicPartition(*place) for place in self.places(*self.inputs)]
+        settings = {"group.id": self.join_group, "isolation.level": "read_uncommitted"}
+        with contextlib.closing(self.consumer(settings)) as consumer:
+            return _patiently(lambda: list(consumer.committed(places, TIMEOUT)))
 
     def unjoined(self, ends: dict[tuple[str, int], int]) -> dict[str, int]:
         """How many offsets of each input topic, before `ends`, the workers have yet to commit."""

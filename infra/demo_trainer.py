@@ -10,7 +10,7 @@ import safetensors.numpy
 from clickloop.config import Config
 from clickloop.config_file import load_config
 from infra.cli import main
-from infra.commands import train as command
+from infra.commands.train import train
 from simulator.scoreboard import Scoreboard
 from trainer.manifest import Manifest
 from trainer.registry import Registry
@@ -43,7 +43,4 @@ def _spoil(name: str, data: bytes) -> bytes:
 
 
 if __name__ == "__main__":
-    import functools
-
-    command.train = functools.partial(command.train, registry=_Spoiling(load_config()))
-    main()
+    main(lambda arguments: train(arguments, _Spoiling(load_config())))

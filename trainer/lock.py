@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import filelock
 
 from clickloop.errors import ClickloopError, require
+from clickloop.metrics import is_locked
 from trainer.folder import Folder
 
 _BEAT = 2.0  # seconds between two renewals of a lease
@@ -33,6 +34,19 @@ def sole(folder: Folder, service: str, beat: float = _BEAT) -> Iterator[None]:
         raise ClickloopError(refusal) from None
     with lock:
         yield
+
+
+def in_use(folder: Folder, service: str) -> bool:
+    """Whether that service, on any machine, holds what `sole` takes."""
+    if folder.local:
+        return is_locked(folder.local / f"{service}.lock")
+    lease = f"leases/{service}/{max(folder.numbers(f'leases/{service}'), default=0)}"
+    held, deadline = folder.read(lease), time.monotonic() + 1.5 * _BEAT
+    while held and time.monotonic() < deadline:
+        time.sleep(0.2)
+        if (now := folder.read(lease)) != held:
+            return bool(now)
+    return False
 
 
 @contextlib.contextmanager

@@ -107,6 +107,8 @@ class Training:
             self._size += size
 
     def publish_if_due(self) -> None:
+        if not (self._unpublished or self._pages or self._held):
+            self._published = time.monotonic()  # or a lull would end in a version of one batch
         waited = (time.monotonic() - self._published) * 1000
         due = self._unpublished >= self._gap or waited >= self._config.publish_interval
         due = not self.publisher.postpones and due and self.ranks.first  # whose clock counts

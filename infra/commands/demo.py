@@ -64,7 +64,7 @@ def demo(arguments: Namespace) -> None:
         environ = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
         environ |= {FILE_VARIABLE: str(home / "clickloop.toml"), f"{PREFIX}HOME": str(home)}
         limits = [f"--requests={arguments.requests or 10**9}"]
-        environ["SECONDS_TMP"] = str(_SECONDS * (not arguments.requests))
+        limits += [f"--seconds={_SECONDS}"] * (not arguments.requests)
 
         def drive(supervisor: Supervisor) -> None:
             supervisor.wait_for_services()

@@ -17,18 +17,15 @@ from simulator.scoreboard import Scoreboard
 from trainer.registry import Registry
 
 _ROUND = 1000  # requests
-_SHIFT, _SPOIL = 0.45, 0.75  # of the way through
+_SHIFT, _SPOIL = 0.5, 0.78  # of the way through
 
 _log = logging.getLogger("clickloop")
 
 
 def play(arguments: Namespace) -> None:
-    import os
-
-    arguments.seconds = int(os.environ.get("SECONDS_TMP", 0))
     config, signals, board = load_config(), Signals(), Scoreboard(1)
     torch.set_num_threads(1)
-    world = Market(abs(arguments.seed), users=5000, candidates=16)
+    world = Market(abs(arguments.seed), users=5000, candidates=24)
     live, started = LiveMarket(config, world, Client(config).post), time.monotonic()
 
     def progress() -> float:

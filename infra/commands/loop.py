@@ -103,9 +103,3 @@ def run_loop(
         show(*summary.parts(), *truth, f"Took {time.monotonic() - started:.0f} s. Report: {report}")
     if drive and signals.stop:
         raise KeyboardInterrupt
-
-
-def demo(arguments: Namespace) -> None:
-    from infra.commands.demo import demo
-
-    demo(arguments)

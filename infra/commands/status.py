@@ -2,7 +2,6 @@
 
 import socket
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,16 +13,16 @@ from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
 from clickloop.kafka import Kafka
-from clickloop.metrics import is_locked, listed_targets
+from clickloop.metrics import listed_targets
 from infra import health
 from infra.display import describe
 from infra.output import print_json, printable, show, table
 from infra.rejects import RejectTally, tally_rejects
 from infra.scrape import scrape_target
-from trainer.folder import Folder
+from trainer.lock import in_use
 from trainer.registry import Registry
 
-_PATIENCE = 3.0  # seconds: for Kafka's answer, or a lease's renewal
+_PATIENCE = 3.0  # seconds, for Kafka's answer
 _RECENT_REJECTS = 100_000  # offsets of each partition that are read
 _CAUSES = 5
 _USUAL = ("worker", "trainer", "replay", "server")
@@ -135,20 +134,7 @@ class _Look:
             f"newest version {version or 'none'}{when}, champion {pointer.champion or 'none'}"
             + " (pinned)" * pointer.pinned
         )
-        idle = [name for name in ("trainer", "replay") if not _in_use(registry.folder, name)]
+        idle = [name for name in ("trainer", "replay") if not in_use(registry.folder, name)]
         for name in ("trainer", "replay"):
             self._unlisted[name] = "not running" if name in idle else "running elsewhere"
         self.problems += health.registry_problems(registry, set(idle) - self._killed)
-
-
-def _in_use(folder: Folder, service: str) -> bool:
-    """Whether that service, on any machine, holds what `trainer.lock.sole` takes."""
-    if folder.local:
-        return is_locked(folder.local / f"{service}.lock")
-    lease = f"leases/{service}/{max(folder.numbers(f'leases/{service}'), default=0)}"
-    held, deadline = folder.read(lease), time.monotonic() + _PATIENCE
-    while held and time.monotonic() < deadline:
-        time.sleep(0.2)
-        if (now := folder.read(lease)) != held:
-            return bool(now)
-    return False

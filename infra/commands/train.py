@@ -66,11 +66,14 @@ def _train(config: Config, arguments: Namespace, registry: Registry, ranks: Rank
         if arguments.predictions and not ranks.first:
             training.on_scores = lambda *_: None  # it scores its share for the first to write
         elif arguments.predictions:
-            _refuse_to_overwrite_logs(arguments)
+            if arguments.files:
+                _refuse_to_overwrite(logs, arguments.predictions)
             predictions = Predictions(Path(arguments.predictions), config.train.models)
             training.on_scores = stack.enter_context(contextlib.closing(predictions))
+        resumed = False
         if arguments.files:
             names = [f"files {fingerprint}" for fingerprint in logs.fingerprints]
+            resumed = training.position.source == names[-1] and not training.position.floor[0]
             if config.source.time:
                 training.read_from(names[-1])
             else:
@@ -94,7 +97,9 @@ def _train(config: Config, arguments: Namespace, registry: Registry, ranks: Rank
                 "logs as they are, set train.click_rate_change = 0",
                 f"{training.dropped:,}",
             )
-        if training.skipped:
+        if training.skipped and resumed:
+            _log.info("%s of these examples had been learned already", f"{training.skipped:,}")
+        elif training.skipped:
             _log.warning(
                 "skipped %s examples, as %s has learned up to their time; to learn them, "
                 "start afresh with another `registry`",
@@ -133,7 +138,7 @@ def _own_pages(
     log_join(logs, joiner)
 
 
-def _refuse_to_overwrite_logs(arguments: Namespace) -> None:
-    inputs = {Path(path).resolve() for path in arguments.files + arguments.clicks}
-    if Path(arguments.predictions).resolve() in inputs:
-        raise ClickloopError(f"--predictions would overwrite the log {arguments.predictions}")
+def _refuse_to_overwrite(logs: SortedLogs, predictions: str) -> None:
+    inputs = {Path(path).resolve() for path in (*logs.page_files, *logs.click_files)}
+    if Path(predictions).resolve() in inputs:
+        raise ClickloopError(f"--predictions would overwrite the log {predictions}")

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from clickloop.config_file import load_config
-from infra.cli import build_parser
+from infra.options import build_parser
 
 
 class Desk:

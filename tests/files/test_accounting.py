@@ -10,8 +10,8 @@ import pyarrow
 import pytest
 
 from clickloop import ClickloopError
-from infra.cli import build_parser
 from infra.commands.logs import feed_options
+from infra.options import build_parser
 from infra.progress import progress
 from stream.cells import parse_number, parse_time
 from stream.source import Source

@@ -6,7 +6,7 @@ import tomllib
 import yaml
 
 from clickloop.config_file import FILE_VARIABLE, load_config
-from infra.cli import build_parser
+from infra.options import build_parser
 from tests.support.site import ROOT
 
 
