@@ -19,7 +19,7 @@ test: install
 	$(BIN)/pytest -n 2 --dist loadfile
 
 soak: install
-	$(BIN)/pytest -s --timeout 0 tests/soak.py
+	$(BIN)/pytest -s --timeout 0 tests/soak_join.py tests/soak_loop.py
 
 lint: install
 	$(BIN)/ruff check .

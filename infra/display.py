@@ -45,7 +45,9 @@ def describe(scrape: Scrape) -> str:
     if scrape.service == "replay":
         versions = scrape.by("replay_champion_version", "model")
         champion = "".join(f"{model}/{version:.0f}" for model, version in versions.items())
-        return f"{count('replay_verdicts_total')} verdicts, champion {champion or '-'}"
+        deciding = scrape.total("replay_deciding")
+        work = f"{count('replay_verdicts_total')} verdicts" if deciding else "helping"
+        return f"{work}, champion {champion or '-'}"
     if scrape.service == "server":
         roles = scrape.by("serve_version", "role")
         parts = [f"{count('serve_pages_total')} pages"]

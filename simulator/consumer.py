@@ -97,7 +97,7 @@ class ReplayConsumer:
             experiment = self._canary(first.model, pointer.obeyed)
             if self._interrupted(pointer.obeyed):
                 return
-            if experiment.canary:
+            if experiment.canary and len(experiment.auctions) >= self._config.replay.least_requests:
                 with metrics.SECONDS.time():
                     verdicts[verdicts.index(first)] = trial.settled(first, experiment)
         if registry.orders().serial == pointer.obeyed:

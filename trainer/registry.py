@@ -5,6 +5,7 @@ manifests/000042.json     written last: a version exists once this does
 verdicts/000042.json
 champion.json
 orders.json
+shares/                   what replay's consumers pass each other during a trial
 """
 
 import contextlib

@@ -16,6 +16,7 @@ from infra.supervisor import PYTHON, SERVICES, Supervisor
 from simulator.market import SETTINGS
 
 _SECONDS = 110  # of traffic
+_RATE = 600  # requests a second, at most: more would starve replay on two cores
 _SETTINGS = """
 # All is sped up, so that two minutes show what would take days.
 [join]
@@ -63,7 +64,7 @@ def demo(arguments: Namespace) -> None:
         (home / "clickloop.toml").write_text(SETTINGS + _SETTINGS.format(port=free_port()))
         environ = {key: value for key, value in os.environ.items() if not key.startswith(PREFIX)}
         environ |= {FILE_VARIABLE: str(home / "clickloop.toml"), f"{PREFIX}HOME": str(home)}
-        limits = [f"--requests={arguments.requests or 10**9}"]
+        limits = [f"--requests={arguments.requests or 10**9}", f"--rate={_RATE}"]
         limits += [f"--seconds={_SECONDS}"] * (not arguments.requests)
 
         def drive(supervisor: Supervisor) -> None:

@@ -187,12 +187,12 @@ groups:
     rules:
       - alert: ServerUnavailable
         expr: |
-          sum by (instance) (rate(clickloop_serve_requests_total{endpoint!="ready", status="503"}[5m]))
+          sum by (instance) (rate(clickloop_serve_requests_total{endpoint!="ready", status=~"5.."}[5m]))
           / sum by (instance) (rate(clickloop_serve_requests_total{endpoint!="ready"}[5m])) > 0.01
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.instance }} answers {{ $value | humanizePercentage }} of requests with 503'
+          summary: '{{ $labels.instance }} answers {{ $value | humanizePercentage }} of requests with 503 or 500'
       - alert: StaleModel
         expr: clickloop_serve_stale_model == 1
         for: 5m

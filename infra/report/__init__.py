@@ -1,5 +1,6 @@
 """The report on the versions: how they learned, what they rely on, and their verdicts."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def write_report(config: Config, path: Path, explain: int | None = None) -> None
         "report",
         path,
         summary=summary,
+        crowning=next((v for v in summary.verdicts if v.model == summary.champion), None),
+        outcomes=Counter(verdict.verdict for verdict in summary.verdicts),
         market=view_market(board, summary.verdicts) if board and board.rounds else None,
         canaries=[verdict for verdict in judged[::-1] if verdict.canary],
         explained=explain_version(registry, explain),

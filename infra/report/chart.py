@@ -61,15 +61,14 @@ class Chart:
     joined: bool = True
     limit: float | None = None  # an x to draw a line at
     width: int = 380
+    height: int = 230
     flags: list[tuple[float, str]] = field(default_factory=list)  # labels along the bottom
 
-    height: ClassVar = 230
     left: ClassVar = 52
     top: ClassVar = 8
-    bottom: ClassVar = 190
 
     def __post_init__(self) -> None:
-        self.right = self.width - 12
+        self.right, self.bottom = self.width - 12, self.height - 40
         marks = [mark for marks in self.series.values() for mark in marks]
         values = [value for mark in marks for value in (mark.low, mark.high)]
         values += [] if self.level is None else [self.level]

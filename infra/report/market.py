@@ -1,6 +1,6 @@
 """The report's part on a live market, whose true revenue is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from clickloop.verdict import Verdict
@@ -32,7 +32,8 @@ def view_market(board: Scoreboard, verdicts: list[Verdict]) -> MarketView:
                 series[side].append(Mark(requests, rpm, rpm, rpm, note))
     series = {side: marks for side, marks in series.items() if marks}
     crownings = [(b.requests, b.model) for a, b in pairwise(board.rounds) if b.model != a.model]
-    chart = Chart(MEASURES["rpm"], "requests", series, None, "count", "number", width=1140)
+    chart = Chart(MEASURES["rpm"], "requests", series, 0, "count", "number")
+    chart = replace(chart, width=1140, height=330)
     chart.limit, chart.flags = board.shifted, [(at, name or "") for at, name in crownings[-40:]]
     spoiled = [verdict for verdict in verdicts if verdict.model.endswith(f"/{board.spoiled}")]
     return MarketView(board, chart, list(series), spoiled)

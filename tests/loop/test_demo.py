@@ -1,12 +1,17 @@
 """`clickloop demo`, which the suite runs once, with a real Prometheus watching."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
+from clickloop.config import Config
 from clickloop.metrics import free_port
+from simulator.scoreboard import Scoreboard
 from tests.operating.prometheus import RULES, Prometheus
+from tests.support.browser import rendered
 from tests.support.site import Site
+from trainer.registry import Registry
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -22,7 +27,7 @@ def demo(tmp_path_factory):
     with Site(tmp_path_factory.mktemp("demo")) as folder:
         folder.set(kafka__brokers=f"127.0.0.1:{free_port()}", registry=folder.path / "the user's")
         prometheus = Prometheus(folder)
-        yield Demo(folder, folder.json("demo", "--requests", 40_000), prometheus)
+        yield Demo(folder, folder.json("demo", "--requests", 50_000), prometheus)
 
 
 def test_the_demo_runs_on_a_kafka_of_its_own(demo):
@@ -30,6 +35,21 @@ def test_the_demo_runs_on_a_kafka_of_its_own(demo):
     assert result["versions"] >= 2 and result["champion"]
     assert all(accuracy["auc"] > 0.65 for accuracy in result["accuracy"].values())
     assert not (folder.path / "the user's").exists()
+
+
+def test_revenue_rises_falls_at_the_shift_and_recovers(demo):
+    start, before, after, end = demo.result["rpm"].values()
+    assert before["served"] > 1.1 * start["served"] and after["served"] < 0.8 * before["served"]
+    assert end["perfect"] > end["served"] > 1.1 * end["frozen"]
+    page = rendered(Path(demo.result["report"]))
+    assert "What the market truly paid" in page and f"{end['frozen']:,.0f}" in page
+
+
+def test_the_spoiled_version_is_rejected_and_never_served(demo):
+    home = Path(demo.result["report"]).parent
+    board, registry = Scoreboard.read(home), Registry(Config(home=home))
+    assert {verdict.verdict for verdict in registry.verdicts(board.spoiled)} == {"reject"}
+    assert not any(str(own.model).endswith(f"/{board.spoiled}") for own in board.rounds)
 
 
 def test_every_panel_of_the_dashboard_has_data(demo):

@@ -16,6 +16,7 @@ from serving.metrics import UNLOGGED
 from serving.outbox import Outbox
 from tests.support.client import Server
 from tests.support.cluster import Cluster
+from tests.support.manual import blocks, run_block
 from tests.support.site import until
 
 
@@ -77,6 +78,17 @@ def test_the_endpoints_their_token_and_their_refusals(site, stock, requests):
     assert len(list(read_to_end(site.kafka, site.kafka.inputs[0]))) == 4
     log = server.child.log.read_text()
     assert "s3cret" not in log and "Traceback" not in log
+
+
+def test_the_calls_in_the_docs(site, stock):
+    stock(site)
+    Server(site).ready()
+    answers = run_block(site, blocks("serving", "sh")[1].replace("\ncurl", "\necho; curl"))
+    page, click, scores, history = map(json.loads, answers.splitlines())
+    assert page.keys() == json.loads(blocks("serving", "json")[0]).keys() and page["ads"]
+    assert click["logged"] and scores["candidates"][0]["pctr"] > 0 and history["user_id"] == "u1"
+    site.write("example.py", blocks("serving", "python")[0] + blocks("events", "python")[0])
+    assert run_block(site, "python example.py").startswith("dstn/3 0.")
 
 
 def test_beyond_loopback_it_needs_a_token_or_leave(folder):

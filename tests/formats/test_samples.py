@@ -1,0 +1,84 @@
+"""Stored samples of every versioned format, which each later release must open.
+
+Never rewrite a sample. For a new format, add one beside the old, which must still pass.
+"""
+
+import shutil
+from pathlib import Path
+
+import msgpack
+import msgspec
+import pytest
+
+from clickloop.history import History
+from clickloop.records import Auction, Page, Reject, Tick
+from serving.ranker import Ranker
+from simulator.auction_log import Rebuilder
+from simulator.logbook import Logbook
+from simulator.scoreboard import Scoreboard
+from stream.adapter.reshaper import read_progress
+from stream.intake import Intake
+from stream.partition import Partition
+from trainer.manifest import SAMPLE
+from trainer.registry import Registry
+from trainer.sample import Sample
+from trainer.training import Training
+
+SAMPLES = Path(__file__).parent / "samples"
+TOPICS = msgpack.unpackb((SAMPLES / "topics-1.msgpack").read_bytes(), strict_map_key=False)
+"""Records by topic: in a list, or by key if the topic is compacted."""
+
+T0 = 1_700_000_000_000
+
+
+@pytest.fixture
+def stored(folder):
+    shutil.copy(SAMPLES / "clickloop.toml", folder.path)
+    shutil.copytree(SAMPLES / "home-1", folder.config.home)
+    return folder.config
+
+
+def read(records, kind):
+    return [msgspec.msgpack.decode(record, type=kind) for record in records]
+
+
+class Table(dict):
+    def items(self, start=b""):
+        return sorted(item for item in super().items() if item[0] >= start)
+
+
+def test_the_topics(stored):
+    first, second, tick = read(TOPICS["examples"], Page | Tick)
+    assert first.readable()["ads"] == [{"ad_id": "a", "clicked": 0}, {"ad_id": "b", "clicked": 1}]
+    assert (second.time, second.clicked_ids, second.unclicked_ids) == (T0 + 60_000, ["b"], ["a"])
+    assert tick.flow == "running"
+    logbook = Logbook(stored.auction, Rebuilder()(read(TOPICS["auctions"], Auction | Tick)[:2]))
+    assert (logbook.requests, logbook.candidates, logbook.rerun_error) == (2, 6, 0)
+    assert read(TOPICS["rejects"], Reject)[0].data == b"junk"
+    assert read(TOPICS["histories"].values(), History)[0].clicked.ad_ids == ("a", "b")
+    assert read_progress(TOPICS["adapter"]).lanes[0].position == 3
+
+
+def test_the_join_goes_on_from_its_changelog(stored):
+    tables = Table(TOPICS["changelog"]), Table(TOPICS["histories"])
+    partition = Partition(stored.join, Intake(stored, "msgpack"), *tables, 10)
+    assert partition.progress.sequence == 2 and partition.join.drain(T0 + 10**7)
+    (page,) = read([value for _, value in partition.emit().examples], Page)
+    assert (page.request_id, page.sequence, page.labels) == ("r3", 3, b"\1\0")
+
+
+def test_a_version_serves_the_same_scores_and_trains_on(stored):
+    registry, expected = (
+        Registry(stored),
+        msgspec.json.decode((SAMPLES / "scores-1.json").read_bytes()),
+    )
+    assert (registry.pointer().champion, registry.orders().serial) == ("memonet/1", 1)
+    assert registry.verdicts(1)[0].canary.measured["rpm"].high == 0.03
+    assert msgspec.msgpack.decode(registry.file(registry.manifest(1), SAMPLE), type=Sample).pages
+    assert Scoreboard.read(stored.home).shifted == 1000
+    assert Training(stored, registry).examples == 1200
+    for name, pctrs in expected["pctrs"].items():
+        registry.order(name, pinned=True)
+        ranker = Ranker(stored, lambda user_id: TOPICS["histories"][user_id.encode()])
+        scores = ranker.score(expected["request"]).candidates
+        assert [ad.pctr for ad in scores] == pytest.approx(pctrs, rel=1e-4)
