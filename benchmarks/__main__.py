@@ -6,7 +6,7 @@ import sys
 
 from clickloop.errors import ClickloopError
 
-NAMES = ("accuracy", "gpu", "join", "replay", "serve", "train")
+NAMES = ("accuracy", "commands", "gpu", "join", "replay", "serve", "train")
 
 parser = argparse.ArgumentParser("python -m benchmarks", description="See docs/performance.md.")
 parser.add_argument("name", choices=NAMES)

@@ -76,7 +76,7 @@ def requests_for(candidates: int) -> list[bytes]:
 
 
 @contextlib.contextmanager
-def _serving(env: dict[str, str], *command: Any) -> Iterator[tuple[int, int]]:
+def serving(env: dict[str, str], *command: Any) -> Iterator[tuple[int, int]]:
     port = free_port()
     child = Child(
         "server", [*map(str, command), str(port)], Path(env["CLICKLOOP_HOME"], "log"), env
@@ -88,13 +88,13 @@ def _serving(env: dict[str, str], *command: Any) -> Iterator[tuple[int, int]]:
                 raise child.failure()
             time.sleep(0.1)
             with contextlib.suppress(OSError):
-                answered = answered + 1 if _call(port, "GET", "/ready")[0] == 200 else 0
+                answered = answered + 1 if call(port, "GET", "/ready")[0] == 200 else 0
         yield port, child.process.pid
     finally:
         child.stop()
 
 
-def _call(port: int, method: str, path: str, body: bytes | None = None) -> tuple[int, Any]:
+def call(port: int, method: str, path: str, body: bytes | None = None) -> tuple[int, Any]:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(method, path, body, {"Content-Type": "application/json"})
         response = connection.getresponse()
@@ -110,11 +110,11 @@ def _measure(env: dict[str, str], model: str, seconds: int) -> dict[str, Any]:
         ("clickloop", (*_CLICKLOOP, "serve", "--port")),
         ("two_workers", (*_CLICKLOOP, "serve", "--workers=2", "--port")),
     ):
-        with _serving(env, *command) as (port, _):
+        with serving(env, *command) as (port, _):
             for size, bodies in loads.items():
                 for body in bodies[:50]:
                     dated = msgspec.json.encode(json.loads(body) | {"time": now})
-                    pages.setdefault(name, []).extend(_call(port, "POST", "/rank", dated)[1]["ads"])
+                    pages.setdefault(name, []).extend(call(port, "POST", "/rank", dated)[1]["ads"])
                 offer(port, "/rank", bodies, _FLOOD, 1, 16)
                 most = offer(port, "/rank", bodies, _FLOOD, seconds, 16).rate
                 figures[size][f"{name}_a_second"] = round(most)
@@ -137,13 +137,13 @@ def _swaps(env: dict[str, str], count: int) -> dict[str, Any]:
     """Between the two models, under 200 requests a second."""
     registry, bodies = Registry(load_config(env)), requests_for(_CANDIDATES[0])
     waits, memory, statuses, latencies = [], [], Counter(), []
-    with _serving(env, *_CLICKLOOP, "serve", "--port") as (port, pid), ThreadPoolExecutor() as pool:
+    with serving(env, *_CLICKLOOP, "serve", "--port") as (port, pid), ThreadPoolExecutor() as pool:
 
         def swap() -> None:
             for number in range(count):
                 name, started = f"{_MODELS[number % 2]}/1", time.monotonic()
                 registry.order(name, pinned=True)
-                while _call(port, "POST", "/score", bodies[0])[1]["model"] != name:
+                while call(port, "POST", "/score", bodies[0])[1]["model"] != name:
                     time.sleep(0.05)
                 waits.append(time.monotonic() - started)
                 memory.append(psutil.Process(pid).memory_info().rss / 2**20)

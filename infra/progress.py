@@ -16,7 +16,7 @@ _log = logging.getLogger("clickloop")
 @contextlib.contextmanager
 def progress(label: str, total: int, hidden: bool = False) -> Iterator[Callable[[int], None]]:
     """Yields a function that is to be told how much of `total` is done."""
-    console, hidden = Console(stderr=True), hidden or not _log.isEnabledFor(logging.INFO)
+    console, hidden = Console(stderr=True), hidden or _log.level > logging.INFO
     if console.is_terminal:
         with Progress(
             console=console, transient=True, redirect_stdout=False, disable=hidden

@@ -270,7 +270,7 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical, instance: a}
-            exp_annotations: {summary: a answers 25% of requests with 503}
+            exp_annotations: {summary: a answers 25% of requests with 503 or 500}
       - alertname: StaleModel
         eval_time: 10m
         exp_alerts:

@@ -10,13 +10,12 @@ from clickloop.config import Config
 from clickloop.metrics import free_port, listed_targets
 from clickloop.verdict import Evidence, Verdict
 from infra import health
-from infra.commands.status import _in_use
 from infra.display import describe
 from infra.scrape import scrape_target
 from tests.support.site import until
 from trainer.folder import Folder
 from trainer.guard import ClickRate
-from trainer.lock import sole
+from trainer.lock import in_use, sole
 from trainer.manifest import Manifest, Position
 from trainer.registry import Registry
 
@@ -151,8 +150,8 @@ def test_another_machine_s_loopback_is_not_taken_for_this_one_s(folder):
 def test_a_lease_in_an_object_store_shows_whether_its_service_runs():
     folder = Folder("memory://status")
     with sole(folder, "trainer", beat=0.05):
-        assert _in_use(folder, "trainer") and not _in_use(folder, "replay")
-    assert not _in_use(folder, "trainer")
+        assert in_use(folder, "trainer") and not in_use(folder, "replay")
+    assert not in_use(folder, "trainer")
 
 
 def test_the_registry_shows_an_old_champion_and_withheld_verdicts(tmp_path):
