@@ -24,6 +24,7 @@ from clickloop.kafka_config import Encoding
 from clickloop.metrics import metrics_registry
 from serving import impression, metrics
 from serving.histories import Histories
+from serving.job import Job
 from serving.messages import (
     ClickRequest,
     Fault,
@@ -31,11 +32,12 @@ from serving.messages import (
     RankRequest,
     Readiness,
     ScoreRequest,
+    Scores,
     id_text,
 )
 from serving.openapi import MEDIA_TYPES, describe
 from serving.outbox import Outbox
-from serving.ranker import NoModel, Ranker
+from serving.ranker import NoModel, Ranked, Ranker
 from serving.turnstile import Overloaded, Turnstile
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -94,22 +96,26 @@ class Endpoints:
 
     async def score(self, request: web.Request) -> web.Response:
         body, encoding = await request.read(), _given(request)
-        async with self._turnstile:
-            asked = _DECODERS[ScoreRequest, encoding](body)
-            return _answer(request, self._ranker.score(asked, encoding))
+
+        def begin() -> Job[Scores]:
+            return self._ranker.begin_score(_DECODERS[ScoreRequest, encoding](body), encoding)
+
+        return _answer(request, await self._turnstile.enter(begin))
 
     async def rank(self, request: web.Request) -> web.Response:
         body, encoding = await request.read(), _given(request)
-        async with self._turnstile:
-            if request.transport is None or request.transport.is_closing():
-                # A page that no one will see must not be learned as one that no one clicked.
-                return _fault(request, 499, "the caller has gone")
-            page, event = self._ranker.rank(_DECODERS[RankRequest, encoding](body), encoding)
-            key = partition_key(page.user_id, page.request_id)
-            page.logged = self._outbox.send(PAGES, key, event)
-            canary = self._ranker.swapper.roster.canary
-            metrics.ARMS[bool(canary and canary.name == page.model)].inc()
-            return _answer(request, page)
+
+        def begin() -> Job[Ranked]:
+            return self._ranker.begin_rank(_DECODERS[RankRequest, encoding](body), encoding)
+
+        page, event = await self._turnstile.enter(begin)
+        if request.transport is None or request.transport.is_closing():
+            # A page that no one will see must not be learned as one that no one clicked.
+            raise ConnectionError
+        page.logged = self._outbox.send(PAGES, partition_key(page.user_id, page.request_id), event)
+        canary = self._ranker.swapper.roster.canary
+        metrics.ARMS[bool(canary and canary.name == page.model)].inc()
+        return _answer(request, page)
 
     async def click(self, request: web.Request) -> web.Response:
         click = _DECODERS[ClickRequest, _given(request)](await request.read())

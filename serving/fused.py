@@ -1,11 +1,11 @@
-"""DSTN and MemoNet rearranged for one page, where PyTorch would spend its time between operations.
+"""DSTN and MemoNet rearranged for a page or a few, on which PyTorch mostly waits for Python.
 
 Every layer that reads an example's embeddings becomes one product, whose context part is worked
 out once. So is each auxiliary ad's part. A later pass adds only what the ads above change.
 The models in `trainer.models` define the result. N candidates, K auxiliary ads, H hidden units.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -25,8 +25,8 @@ from trainer.models.dnn import DNN
 from trainer.models.dstn import DSTN, MAX_EXPONENT
 
 Array = NDArray[np.float32]
-Logits = tuple[Array, Callable[[bytes], Array]]
-"""With no ad above, and a way to get them beneath some packed ads."""
+Logits = tuple[Array, Callable[[int, bytes], Array]]
+"""With no ad above, and a way to get one page's beneath some packed ads."""
 
 _ALL = 2**31
 
@@ -96,25 +96,32 @@ class Fused:
         weights, self._bias = map(np.hstack, zip(*layers, strict=True))
         self._of_context, self._of_ad = np.split(weights, [len(self._context_tags) * self._dim])
 
-    def __call__(self, page: Page, derived: Ints | None) -> Logits:
-        context, context_keys = self._embed(page.context, self._context_tags)
-        ads, keys = self._embed(page.ads, self._ad_tags, self._fields, derived=derived)
+    def __call__(self, pages: Sequence[Page], spans: list[slice], derived: Ints | None) -> Logits:
+        """Each page's candidates take a span of the result."""
+        contexts, shared = self._embed(
+            b"".join([page.context for page in pages]), self._context_tags
+        )
+        packed = b"".join([page.ads for page in pages])
+        ads, keys = self._embed(packed, self._ad_tags, self._fields, derived=derived)
         first = ads @ self._of_ad
-        first += context @ self._of_context + self._bias
+        for span, terms in zip(spans, contexts @ self._of_context + self._bias, strict=True):
+            first[span] += terms
         state = first[:, : self._width].copy()
         if self._memories:
-            keys = np.hstack([context_keys.repeat(len(keys), 0), keys])
+            keys = np.concatenate([shared.repeat([s.stop - s.start for s in spans], 0), keys], 1)
         for memory in self._memories:
             state += self._remember(memory, first, keys)
         for kind, attention in self._attention.items():
-            if kind != "contextual" and (packed := getattr(page, kind)):
-                state += self._attend(attention, first, packed)
+            for page, span in zip(pages, spans, strict=True) if kind != "contextual" else ():
+                if packed := getattr(page, kind):
+                    state[span] += self._attend(attention, first[span], packed)
 
-        def beneath(above: bytes) -> Array:
-            if "contextual" not in self._attention:
-                return self._finish(state)
-            added = self._attend(self._attention["contextual"], first, above, self._contextual)
-            return self._finish(np.add(added, state, added))
+        def beneath(number: int, above: bytes) -> Array:
+            span, attention = spans[number], self._attention.get("contextual")
+            if attention is None:
+                return self._finish(state[span])
+            added = self._attend(attention, first[span], above, self._contextual)
+            return self._finish(np.add(added, state[span], added))
 
         return self._finish(state), beneath
 

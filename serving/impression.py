@@ -9,9 +9,8 @@ import msgspec
 from clickloop.errors import BadRecord
 from clickloop.events import MAX_RECORD_BYTES, NO_FEATURES, Bidder, Served
 from clickloop.kafka_config import Encoding
-from serving.auction import Ints
 from serving.messages import Bid, RankedPage
-from serving.sale import Sale
+from serving.sale import Sale, in_order
 
 _ENCODE = {"json": msgspec.json.Encoder().encode, "msgpack": msgspec.msgpack.Encoder().encode}
 _DECODE = {"json": msgspec.json.Decoder().decode, "msgpack": msgspec.msgpack.Decoder().decode}
@@ -22,12 +21,15 @@ class TooLarge(BadRecord):
 
 
 def bidders(
-    ads: Sequence[Bid], sale: Sale, shown: list[int], derived: Ints | None, contested: bool
-) -> list[Bidder]:
-    """A request's own scores are logged as shadows: always so, if a canary has `contested` them."""
+    ads: Sequence[Bid], sale: Sale, derived: list[list[int]] | None, contested: bool
+) -> tuple[list[Any], list[Any]]:
+    """The ads that are shown, top first, and the rest.
+
+    A request's own scores are logged as shadows: always so, if a canary has `contested` them.
+    """
     slots, prices, pctrs = sale.placement
     earlier = list(map(list, zip(*(own.tolist() for own in sale.passes[:-1]), strict=True)))
-    values = repeat(None) if derived is None else derived.tolist()
+    values, shown = derived or repeat(None), in_order(slots)
     logged = [
         Bidder(
             ad.ad_id,
@@ -53,31 +55,28 @@ def bidders(
         ad.earlier_pctrs = (ad.earlier_pctrs or [])[:place] or None
         if sale.propensities is not None:
             ad.propensity = sale.propensities.item(k)
-    return logged
+    return [logged[k] for k in shown], [ad for ad in logged if ad.slot is None]
 
 
 def encode(
     page: RankedPage,
     context: dict[str, Any],
-    ads: list[Any],
-    shown: list[int],
+    shown: list[Any],
+    lost: list[Any],
     sale: Sale,
     given: Encoding,
     wire: Encoding,
 ) -> bytes:
     """The ads' features are still encoded as they were `given`."""
     if given != wire:
-        unpack_features(ads, given)
-    winners = [ads[k] for k in shown]
-    for k in sorted(shown, reverse=True):
-        del ads[k]
+        unpack_features(shown + lost, given)
     event = {
         "request_id": page.request_id,
         "user_id": page.user_id,
         "time": page.time,
         "context": context,
-        "ads": winners,
-        "candidates": ads,
+        "ads": shown,
+        "candidates": lost,
         "model": page.model,
         "served/1": Served(sale.settings),
     }

@@ -1,8 +1,9 @@
-"""Scores one request's candidates with one model. The user and the history are embedded once."""
+"""Scores requests' candidates with one model. Each user and history is embedded only once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -10,8 +11,8 @@ import torch
 
 from clickloop.ads import AdHasher
 from clickloop.config import Config
-from clickloop.derived import DERIVED
 from clickloop.errors import require
+from clickloop.events import Ad
 from clickloop.features import Fields, Hasher
 from clickloop.history import History, Showings
 from clickloop.kafka_config import Encoding
@@ -39,18 +40,31 @@ class Visit(NamedTuple):
     past: History
 
 
+class Slate(NamedTuple):
+    """A request as packed ids: its candidates are the page's ads."""
+
+    page: Page
+    ads: tuple[bytes, ...]
+
+
 class Passes(NamedTuple):
     pctrs: Floats  # with no ad above
     beneath: Callable[[bytes], Floats]  # from the packed ads above
-    ads: tuple[bytes, ...]  # packed
-    derived: Ints | None  # the values, for a model that reads them
+    derived: list[list[int]] | None  # each candidate's values, for a model that reads them
 
 
 class Hashers:
     def __init__(self, fields: Fields) -> None:
         self.fields = fields
-        self.context = Hasher(fields.context)
+        self._context = Hasher(fields.context)
         self.ads = {encoding: AdHasher(fields.ad, encoding) for encoding in get_args(Encoding)}
+
+    def __call__(self, visit: Visit, ads: Sequence[Any], encoding: Encoding) -> Slate:
+        """`ads` have an `ad_id`, and `features` in that encoding."""
+        time, user_id, context, since, past = visit
+        ids, each = self._context(user_id, context), self.ads[encoding](ads)[1]
+        page = Page(time, "", user_id, "", ids, [], b"".join(each), b"", since, past, b"", True, 0)
+        return Slate(page, each)
 
 
 class PageScorer:
@@ -58,50 +72,45 @@ class PageScorer:
         self, name: str, model: Model, published: int = 0, known: Sequence[Hashers] = ()
     ) -> None:
         """It shares `known` hashers, and the ads they remember. A broken model is refused."""
-        self.name, self.version, self.model = name, split_name(name)[1], model
-        self.published = published
-        self.reads_ads_above = model.reads_ads_above
+        self.name, self.version, self.published = name, split_name(name)[1], published
+        self.model, self.reads_ads_above = model, model.reads_ads_above
         fields = model.blueprint.fields
         alike = (hashers for hashers in known if hashers.fields == fields)
-        self.hashers: Hashers = next(alike, None) or Hashers(fields)
+        self.hashers = next(alike, None) or Hashers(fields)
         self._logits = Fused(model) if can_fuse(model) else _unfused(model)
         self._try_out()
 
     def _try_out(self) -> None:
         """This also compiles its kernels, so that no request waits for that."""
-        tensors = [
-            *self.model.state_dict().values(),
-            *(t.data for t in self.model.tables().values()),
-        ]
-        require(all(t.sum().isfinite() for t in tensors), "some of its weights are not finite")
-        fields = self.hashers.fields
-        ad, context = Hasher(fields.ad)("ad", {}), Hasher(fields.context)("user", {})
-        passes = self._score(Visit(0, "", {}, 0, NO_HISTORY), context, (ad,), Counters(0, 8))
-        scores = passes.pctrs + passes.beneath(ad)
+        tables = (table.data for table in self.model.tables().values())
+        finite = (
+            tensor.sum().isfinite() for tensor in (*self.model.state_dict().values(), *tables)
+        )
+        require(all(finite), "some of its weights are not finite")
+        slate = Hashers(self.hashers.fields)(Visit(0, "", {}, 0, NO_HISTORY), [Ad("ad")], "json")
+        (passes,) = self([slate], Counters(0, 8))
+        scores = passes.pctrs + passes.beneath(slate.ads[0])
         require(bool(np.isfinite(scores).all()), "its scores are not finite")
 
-    def __call__(
-        self, visit: Visit, ads: Sequence[Any], encoding: Encoding, counters: Counters
-    ) -> Passes:
-        """`ads` have an `ad_id`, and `features` in that encoding."""
-        context = self.hashers.context(visit.user_id, visit.context)
-        return self._score(visit, context, self.hashers.ads[encoding](ads)[1], counters)
-
-    def _score(
-        self, visit: Visit, context: bytes, ads: tuple[bytes, ...], counters: Counters
-    ) -> Passes:
-        time, user_id, _, since, past = visit
-        page = Page(
-            time, "", user_id, "", context, [], b"".join(ads), b"", since, past, b"", True, 0
-        )
-        values = None
-        if not ads:
-            none = np.empty(0)
-            return Passes(none, lambda _: none, ads, np.empty((0, len(DERIVED)), np.int64))
+    def __call__(self, slates: Sequence[Slate], counters: Counters) -> list[Passes]:
+        pages, sizes = [slate.page for slate in slates], [len(slate.ads) for slate in slates]
+        if not any(sizes):
+            return [Passes(np.empty(0), lambda _: np.empty(0), None)] * len(slates)
+        ids = derived = None
         if self.model.blueprint.derived:
-            values = counters.values([page], ad_keys([page.ads]), np.array([len(ads)]))
-        logits, later = self._logits(page, None if values is None else ids_of(values))
-        return Passes(_pctrs(logits), lambda above: _pctrs(later(above)), ads, values)
+            values = counters.values(pages, ad_keys([page.ads for page in pages]), np.array(sizes))
+            ids, derived = ids_of(values), values.tolist()
+        spans = list(starmap(slice, pairwise(accumulate(sizes, initial=0))))
+        logits, later = self._logits(pages, spans, ids)
+        pctrs = _pctrs(logits)
+
+        def beneath(number: int, above: bytes) -> Floats:
+            return _pctrs(later(number, above)) if sizes[number] else pctrs[:0]
+
+        return [
+            Passes(pctrs[span], partial(beneath, number), derived and derived[span])
+            for number, span in enumerate(spans)
+        ]
 
 
 def compile_kernels(config: Config) -> None:
@@ -113,14 +122,21 @@ def compile_kernels(config: Config) -> None:
     Counters(0, 8).count_all()
 
 
-def _unfused(model: Model) -> Callable[[Page, Ints | None], Logits]:
+def _unfused(model: Model) -> Callable[[list[Page], list[slice], Ints | None], Logits]:
     collate = Collator(model.blueprint)
 
     @torch.inference_mode()
-    def beneath(page: Page, derived: Ints | None, above: bytes) -> Any:
-        return model(collate([page], derived, [above]).map(torch.from_numpy)).numpy()
+    def logits(pages: list[Page], derived: Ints | None, above: bytes) -> Any:
+        return model(collate(pages, derived, [above] * len(pages)).map(torch.from_numpy)).numpy()
 
-    return lambda page, derived: (beneath(page, derived, b""), partial(beneath, page, derived))
+    def score(pages: list[Page], spans: list[slice], derived: Ints | None) -> Logits:
+        def beneath(number: int, above: bytes) -> Any:
+            own = None if derived is None else derived[spans[number]]
+            return logits([pages[number]], own, above)
+
+        return logits(pages, derived, b""), beneath
+
+    return score
 
 
 def _pctrs(logits: Any) -> Floats:

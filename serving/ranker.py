@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping
-from itertools import pairwise
+from itertools import pairwise, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -19,8 +19,10 @@ from clickloop.events import Decoder, event_time
 from clickloop.history import History, Showings
 from clickloop.kafka_config import Encoding
 from serving import impression
-from serving.auction import Bids
+from serving.auction import Bids, Floats
+from serving.job import Job
 from serving.messages import (
+    Bid,
     PastAd,
     Placed,
     RankedPage,
@@ -31,9 +33,12 @@ from serving.messages import (
     UserHistory,
     id_text,
 )
-from serving.page_scorer import NO_HISTORY, PageScorer, Visit
+from serving.page_scorer import NO_HISTORY, PageScorer, Passes, Slate, Visit
 from serving.roster import Roster, Swapper
-from serving.sale import Auctioneer, in_order
+from serving.sale import Auctioneer, Sale
+
+Ranked = tuple[RankedPage, bytes]
+"""A page, and its impression as the join reads it."""
 
 _CANARY_SEED = 0xCA9A27  # which users are in the canary depends on it
 _decode_history = msgspec.msgpack.Decoder(History).decode
@@ -67,75 +72,71 @@ class Ranker:
         self.swapper.refresh()
         self._auctioneer.sell(Bids(np.array([0, 1]), np.ones(1), np.zeros(1)), np.ones(1), None)
 
-    def score(
-        self, request: ScoreRequest | Mapping[str, Any], encoding: Encoding = "json"
-    ) -> Scores:
-        if not isinstance(request, ScoreRequest):
-            request = Decoder(ScoreRequest, encoding)(impression.pack(request, encoding))
+    def score(self, request: Mapping[str, Any], encoding: Encoding = "json") -> Scores:
+        asked = Decoder(ScoreRequest, encoding)(impression.pack(request, encoding))
+        return self.begin_score(asked, encoding).run()
+
+    def rank(self, request: Mapping[str, Any], encoding: Encoding = "json") -> Ranked:
+        asked = Decoder(RankRequest, encoding)(impression.pack(request, encoding))
+        return self.begin_rank(asked, encoding).run()
+
+    def begin_score(self, request: ScoreRequest, encoding: Encoding) -> Job[Scores]:
+        """The request's features are still in that encoding."""
         roster, visit = self.swapper.roster, self._visit(request)
         scorer = self._canary(roster, visit.user_id) or roster.champion
         if scorer is None:
             raise NoModel(_no_model(roster))
-        passes = scorer(visit, request.candidates, encoding, roster.counters)
-        pctrs = passes.pctrs
-        if request.above:
-            pctrs = passes.beneath(b"".join(scorer.hashers.ads[encoding](request.above)[1]))
-        derived = [None] * len(pctrs) if passes.derived is None else passes.derived.tolist()
-        ad_ids = [str(ad.ad_id) for ad in request.candidates]
-        scores = list(map(Score, ad_ids, pctrs.tolist(), derived))
-        return Scores(scorer.name, scorer.version, visit.time, scores)
+        above = b"".join(scorer.hashers.ads[encoding](request.above)[1])
 
-    def rank(
-        self, request: RankRequest | Mapping[str, Any], encoding: Encoding = "json"
-    ) -> tuple[RankedPage, bytes]:
-        """The page, and its impression as the join reads it."""
-        if not isinstance(request, RankRequest):
-            request = Decoder(RankRequest, encoding)(impression.pack(request, encoding))
+        def finish(passes: Passes) -> Scores:
+            pctrs = passes.beneath(above) if above else passes.pctrs
+            ad_ids = [str(ad.ad_id) for ad in request.candidates]
+            scores = list(map(Score, ad_ids, pctrs.tolist(), passes.derived or repeat(None)))
+            return Scores(scorer.name, scorer.version, visit.time, scores)
+
+        slate = scorer.hashers(visit, request.candidates, encoding)
+        return Job(scorer, roster.counters, slate, finish)
+
+    def begin_rank(self, request: RankRequest, encoding: Encoding) -> Job[Ranked]:
         wire = self._config.kafka.format
         if (encoding, wire) == ("msgpack", "json"):  # JSON holds less, so score what will be logged
             impression.unpack_features(request.candidates, encoding)
             request, encoding = Decoder(RankRequest, wire)(impression.pack(request, wire)), wire
-        roster, visit = self.swapper.roster, self._visit(request)
-        request_id = (
-            os.urandom(16).hex()
-            if request.request_id is None
-            else id_text(request.request_id, "request_id")
-        )
-        ads = _by_id(request)
+        roster, visit, ads = self.swapper.roster, self._visit(request), _by_id(request)
+        request_id = id_text(request.request_id, "request_id") or os.urandom(16).hex()
         canary = self._canary(roster, visit.user_id or request_id)
-        scorer, own = canary or roster.champion, [ad.pctr for ad in ads]
-        if not (canary or roster.crowned) and None not in own:
+        scorer = canary or roster.champion
+        if not (canary or roster.crowned) and all(ad.pctr is not None for ad in ads):
             scorer = None  # the user's own model is the incumbent
         elif scorer is None:
             raise NoModel(f"{_no_model(roster)}, or give each candidate a pctr of your own")
-        if not scorer or scorer.hashers is not self.swapper.hashers:  # or the join may reject it
-            self.swapper.hashers.context(visit.user_id, visit.context)
-            self.swapper.hashers.ads[encoding](ads)
-        floors = [math.inf if _is_spent(ad) else ad.floor or 0.0 for ad in ads]
-        bids = Bids(np.array([0, len(ads)]), np.array([ad.bid for ad in ads]), np.array(floors))
-        derived = None
-        if scorer:
-            passes = scorer(visit, ads, encoding, roster.counters)
-            derived = passes.derived
-
-            def beneath(winners: tuple[int, ...]) -> Any:
-                return passes.beneath(b"".join([passes.ads[k] for k in winners]))
-
-            sale = self._auctioneer.sell(
-                bids, passes.pctrs, beneath if scorer.reads_ads_above else None
-            )
-        else:
-            sale = self._auctioneer.sell(bids, np.array(own, float), None)
-        shown, (slots, prices, pctrs) = in_order(sale.placement.slots), sale.placement
-        placed = [
-            Placed(str(ads[k].ad_id), slots.item(k), pctrs.item(k), prices.item(k)) for k in shown
-        ]
+        slate = self.swapper.hashers(visit, ads, encoding)  # what the join would reject is refused
+        if scorer and scorer.hashers is not self.swapper.hashers:
+            slate = scorer.hashers(visit, ads, encoding)
         model, version = (scorer.name, scorer.version) if scorer else (None, None)
-        page = RankedPage(request_id, visit.user_id or None, visit.time, model, version, placed)
-        contested = bool(canary) and not roster.crowned
-        bidders = impression.bidders(ads, sale, shown, derived, contested)
-        logged = impression.encode(page, visit.context, bidders, shown, sale, encoding, wire)
-        return page, logged
+        page = RankedPage(request_id, visit.user_id or None, visit.time, model, version, [])
+
+        def finish(passes: Passes | None) -> Ranked:
+            sale = self._sell(ads, slate, passes, bool(scorer and scorer.reads_ads_above))
+            derived, contested = passes.derived if passes else None, canary and not roster.crowned
+            shown, lost = impression.bidders(ads, sale, derived, bool(contested))
+            page.ads = [Placed(ad.ad_id, ad.slot, ad.pctr, ad.price) for ad in shown]
+            return page, impression.encode(page, visit.context, shown, lost, sale, encoding, wire)
+
+        return Job(scorer, roster.counters, slate, finish)
+
+    def _sell(self, ads: list[Bid], slate: Slate, passes: Passes | None, again: bool) -> Sale:
+        floors = [
+            math.inf if ad.spent is not None and _is_spent(ad) else ad.floor or 0.0 for ad in ads
+        ]
+        bids = Bids(np.array([0, len(ads)]), np.array([ad.bid for ad in ads]), np.array(floors))
+        if passes is None:
+            return self._auctioneer.sell(bids, np.array([ad.pctr for ad in ads], float), None)
+
+        def beneath(winners: tuple[int, ...]) -> Floats:
+            return passes.beneath(b"".join([slate.ads[k] for k in winners]))
+
+        return self._auctioneer.sell(bids, passes.pctrs, beneath if again else None)
 
     def history(self, user_id: str) -> UserHistory:
         visit = self._visit(ScoreRequest([], user_id))
@@ -163,8 +164,7 @@ def _no_model(roster: Roster) -> str:
 
 
 def _is_spent(ad: Any) -> bool:
-    known = ad.spent is not None and ad.budget is not None and ad.campaign is not None
-    return known and ad.spent >= ad.budget
+    return ad.budget is not None and ad.campaign is not None and ad.spent >= ad.budget
 
 
 def _by_id(request: RankRequest) -> list[Any]:

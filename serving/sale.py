@@ -52,7 +52,7 @@ class Auctioneer:
             return run_auction(config, bids, score, config.passes if beneath else 1), passes
 
         runs = [run(config) for config in self._configs]
-        drawn = self._random.randrange(len(runs))
+        drawn = self._random.randrange(len(runs)) if len(runs) > 1 else 0
         placement, passes = runs[drawn]
         propensities = None
         if len(runs) > 1:
@@ -62,6 +62,5 @@ class Auctioneer:
 
 def in_order(slots: Ints) -> list[int]:
     """One request's candidates that have a slot, top first."""
-    placed = (slots != LOST).nonzero()[0]
-    order: list[int] = placed[slots[placed].argsort()].tolist()
-    return order
+    places = slots.tolist()
+    return [places.index(slot) for slot in sorted({*places} - {LOST})]

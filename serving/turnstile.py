@@ -1,11 +1,29 @@
-"""Lets requests at the model one at a time, and turns away those that would wait too long."""
+"""Lets requests at the model in turns, and turns away those that would wait too long.
+
+Requests that are waiting together share a turn, in which the model is run once for all of them.
+"""
 
 import asyncio
 import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from serving.job import Job, score_together
+
+T = TypeVar("T")
+
+_CANDIDATES = 300  # in a turn, about: more would only keep the first waiting
 
 
 class Overloaded(Exception):
     pass
+
+
+class _Waiting(NamedTuple):
+    arrived: float
+    begin: Callable[[], Job[Any]]
+    answer: asyncio.Future[Any]
 
 
 class Turnstile:
@@ -14,36 +32,52 @@ class Turnstile:
     def __init__(self, patience: float) -> None:
         """In seconds."""
         self._patience = patience
-        self._turn = asyncio.Lock()
-        self._waiting = 0
-        self._usual = 0.001  # seconds that a turn takes
-        self._started = 0.0
+        self._queue: deque[_Waiting] = deque()
+        self._usual = 0.001  # seconds that a request takes
 
-    async def __aenter__(self) -> None:
-        if self._waiting * self._usual > self._patience:
+    def enter(self, begin: Callable[[], Job[T]]) -> asyncio.Future[T]:
+        """`begin` is called in the request's turn. What it or its job raises goes to the future."""
+        if len(self._queue) * self._usual > self._patience:
             raise Overloaded
-        self._waiting += 1
-        arrived = time.monotonic()
-        try:
-            await self._turn.acquire()
-        except BaseException:
-            self._waiting -= 1
-            raise
-        try:
-            await asyncio.sleep(0)  # the others that have come take their places
-            self._started = time.monotonic()
-            if self._waiting > 1 and self._started - arrived > 2 * self._patience:
-                raise Overloaded  # those ahead took longer than is usual
-        except BaseException:
-            self._leave()
-            raise
+        loop = asyncio.get_running_loop()
+        if not self._queue:
+            loop.call_soon(self._turn)
+        self._queue.append(_Waiting(time.monotonic(), begin, answer := loop.create_future()))
+        return answer
 
-    async def __aexit__(self, *_: object) -> None:
-        # One turn that the machine held up must not have the next hundred refused.
-        taken = min(time.monotonic() - self._started, 4 * self._usual)
-        self._usual += 0.05 * (taken - self._usual)
-        self._leave()
+    def _turn(self) -> None:
+        queue, started = self._queue, time.monotonic()
+        jobs: list[tuple[Job[Any], asyncio.Future[Any]]] = []
+        size = 0
+        while queue and size < _CANDIDATES:
+            arrived, begin, answer = queue.popleft()
+            try:
+                if started - arrived > 2 * self._patience + 0.05:  # those ahead were unusually slow
+                    raise Overloaded
+                jobs.append((job := begin(), answer))
+                size += 1 + job.size
+            except Exception as error:
+                _settle(answer.set_exception, answer, error)
+        for (job, answer), passes in zip(jobs, _scored([job for job, _ in jobs]), strict=True):
+            try:
+                _settle(answer.set_result, answer, job.finish(passes) if passes else job.run())
+            except Exception as error:
+                _settle(answer.set_exception, answer, error)
+        if jobs:  # one turn that the machine held up must not have the next hundred refused
+            taken = min((time.monotonic() - started) / len(jobs), 4 * self._usual)
+            self._usual += 0.1 * (taken - self._usual)
+        if queue:
+            asyncio.get_running_loop().call_soon(self._turn)
 
-    def _leave(self) -> None:
-        self._waiting -= 1
-        self._turn.release()
+
+def _scored(jobs: list[Job[Any]]) -> list[Any]:
+    """If they cannot be scored together, each is run alone, and only the one at fault fails."""
+    try:
+        return score_together(jobs)
+    except Exception:
+        return [None] * len(jobs)
+
+
+def _settle(how: Callable[[Any], None], answer: asyncio.Future[Any], value: Any) -> None:
+    if not answer.cancelled():
+        how(value)

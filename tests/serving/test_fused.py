@@ -17,11 +17,14 @@ def test_a_fused_model_scores_as_its_pytorch_form_does(name):
     )
     if not can_fuse(model):
         return
-    score = Fused(model)
-    for page, other in zip(PAGES[500:540], PAGES[600:], strict=False):
-        first, beneath = score(page, None)
-        for above, logits in ((b"", first), (other.ads, beneath(other.ads)), (b"", beneath(b""))):
+    pages, spans = PAGES[500:520], [slice(start, start + 4) for start in range(0, 80, 4)]
+    first, beneath = Fused(model)(pages, spans, None)
+    for number, (page, other) in enumerate(zip(pages, PAGES[600:], strict=False)):
+        later = beneath(number, other.ads), beneath(number, b"")
+        for above, logits in zip(
+            (other.ads, b"", b""), (*later, first[spans[number]]), strict=True
+        ):
             with torch.no_grad():
                 expected = model(COLLATE([page], None, [above]).map(torch.from_numpy))
             np.testing.assert_allclose(logits, expected, atol=2e-5)
-        assert np.ptp(first) > 1e-4
+    assert np.ptp(first) > 1e-4

@@ -1,13 +1,17 @@
 """Scoring and ranking in Python, with no server."""
 
+import asyncio
 import gc
+import json
 import random
 import time
 import weakref
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import msgpack
+import msgspec
 import numpy as np
 import pytest
 import safetensors.torch
@@ -16,7 +20,9 @@ from clickloop.errors import BadRecord
 from clickloop.events import PAGES
 from clickloop.verdict import Evidence, Verdict
 from serving import roster
+from serving.messages import RankRequest
 from serving.ranker import NoModel, Ranker, in_canary
+from serving.turnstile import Turnstile
 from simulator.auction_log import Rebuilder
 from simulator.logbook import Logbook
 from stream.file_join import FileJoin
@@ -53,7 +59,7 @@ def test_the_log_gives_its_pages_and_prices_again_under_any_settings(folder, sto
 def test_propensities_are_the_shares_of_draws_that_give_the_same_slot(folder, stock, requests):
     stock(folder)
     folder.set(serve__reserve_factors="0.5,1,2,2")
-    ranker, partial = Ranker(folder.config), 0
+    ranker, unsure = Ranker(folder.config), 0
     for request in requests[:8]:
         pages = [msgpack.unpackb(ranker.rank(request)[1]) for _ in range(400)]
         reserves = Counter(page["served/1"]["auction"]["reserve"] for page in pages)
@@ -61,8 +67,8 @@ def test_propensities_are_the_shares_of_draws_that_give_the_same_slot(folder, st
         shown = Counter((a["ad_id"], a["slot"], a["propensity"]) for p in pages for a in p["ads"])
         for (*_, propensity), count in shown.items():
             assert count / 400 == pytest.approx(propensity, abs=0.13)
-            partial += propensity < 1
-    assert partial
+            unsure += propensity < 1
+    assert unsure
 
 
 def test_a_score_beneath_the_winner_is_the_second_pass(folder, stock, requests):
@@ -77,6 +83,30 @@ def test_a_score_beneath_the_winner_is_the_second_pass(folder, stock, requests):
     assert list(alone) == [ad["ad_id"] for ad in request["candidates"]]
     assert (top.pctr, second.pctr) == (alone[top.ad_id], beneath[second.ad_id])
     assert second.pctr != alone[second.ad_id]
+
+
+@pytest.mark.parametrize("champion", ["dstn/3", "memonet/3"])
+def test_requests_that_share_a_turn_get_what_each_would_alone(folder, stock, requests, champion):
+    stock(folder, champion)
+    ranker = Ranker(folder.config)
+    asked = [
+        r | {"time": 10**12, "candidates": r["candidates"][: n % 11]}
+        for n, r in enumerate(requests[:60])
+    ]
+    asked[7]["context"] = {"device": []}
+
+    async def together():
+        turnstile = Turnstile(10)
+        read = (msgspec.json.decode(json.dumps(request), type=RankRequest) for request in asked)
+        turns = [turnstile.enter(partial(ranker.begin_rank, request, "json")) for request in read]
+        return await asyncio.gather(*turns, return_exceptions=True)
+
+    answers = asyncio.run(together())
+    assert isinstance(answers.pop(7), BadRecord)
+    for request, (page, _) in zip(asked[:7] + asked[8:], answers, strict=True):
+        alone = ranker.rank(request)[0].ads
+        assert [ad.ad_id for ad in page.ads] == [ad.ad_id for ad in alone]
+        assert [ad.price for ad in page.ads] == pytest.approx([ad.price for ad in alone], rel=1e-4)
 
 
 def test_a_model_that_is_not_fused_ranks_too(folder, market_logs, requests):
