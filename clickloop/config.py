@@ -68,7 +68,7 @@ class AuctionConfig:
 class TrainConfig:
     models: tuple[str, ...] = ("dstn", "memonet")
     device: Literal["auto", "cpu", "cuda"] = "auto"  # or "cpu" or "cuda"
-    threads: int = 1
+    threads: int = 1  # of the trainer, and of replay
     batch: int = 256
     dense_rate: float = 0.005
     embedding_rate: float = 0.07
@@ -128,7 +128,7 @@ class ServeConfig:
     workers: int = 1  # processes
     token: str | None = field(default=None, repr=False)  # asked of every path but /ready
     open: bool = False  # whether to listen beyond loopback with no token
-    patience: Duration = Duration(100)  # the longest wait, past which a request gets 503
+    patience: Duration = Duration(100)  # the expected wait past which a request gets 503
     canary: float = 0.0  # the share of users who get a version that is in doubt
     reserve_factors: tuple[float, ...] = (1.0,)  # one is drawn for each request
 
@@ -150,7 +150,7 @@ class ServeConfig:
 @dataclass(frozen=True)
 class MetricsConfig:
     host: str = "127.0.0.1"
-    port: int = 0  # 0: any free port. `run` uses this one and the next three
+    port: int = 0  # 0: any free port. `run` uses this one and the next few
 
     def __post_init__(self) -> None:
         require(0 <= self.port <= 65_535, "metrics.port must be from 0 to 65535")
@@ -174,6 +174,10 @@ class Config:
     source: SourceConfig = field(default_factory=SourceConfig)  # see files.md
 
     def __post_init__(self) -> None:
+        require(
+            len(self.serve.reserve_factors) == 1 or bool(self.auction.reserve + self.auction.mainline_reserve),
+            "serve.reserve_factors multiplies the reserves, which are 0: set auction.reserve",
+        )
         for side in ("context", "ad"):
             for name in getattr(self.source, side):
                 require(

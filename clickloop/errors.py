@@ -1,5 +1,7 @@
 """Errors that a user can act on."""
 
+import re
+
 
 class ClickloopError(Exception):
     """A fault in input or surroundings. Its message gives the cause, the place and the remedy."""
@@ -12,3 +14,9 @@ class BadRecord(ClickloopError, ValueError):
 def require(holds: bool, message: str) -> None:
     if not holds:
         raise ClickloopError(message)
+
+
+def without_secrets(text: str) -> str:
+    """Cuts the password and the signed query out of any URL in it."""
+    text = re.sub(r"(://[^/\s:@]*):[^/\s@]*@", r"\1@", text)
+    return re.sub(r"(https?://[^\s?]*)\?\S*=[^\s:]*", r"\1", text)

@@ -43,3 +43,7 @@ class History(msgspec.Struct, array_like=True, tag="history/2", gc=False):
 
     clicked: Showings
     unclicked: Showings
+
+
+NO_HISTORY = History(Showings(), Showings())
+"""Never to be changed."""

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from clickloop.config import Config
 from clickloop.duration import UNITS
+from clickloop.duration import UNITS
 
 MAX_MESSAGE_BYTES = 8 * 2**20
 TOMBSTONE_RETENTION = 7 * UNITS["d"]
@@ -37,6 +38,7 @@ def topic_shapes(config: Config, counts: dict[str, int]) -> dict[str, Shape]:
         "cleanup.policy": "compact",
         "delete.retention.ms": str(TOMBSTONE_RETENTION),
         "segment.bytes": str(128 * 2**20),
+        "max.compaction.lag.ms": str(UNITS["d"]),  # so that a forgotten user does not linger
     }
     expiring = table | {
         "cleanup.policy": "compact,delete",

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from clickloop.errors import ClickloopError
+from clickloop.errors import ClickloopError, without_secrets
 from infra.options import build_parser
 
 
@@ -51,7 +51,7 @@ def main(command: Callable[[argparse.Namespace], None] | None = None) -> NoRetur
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ClickloopError, OSError) as error:
-        sys.exit(f"clickloop: {error}")
+        sys.exit(without_secrets(f"clickloop: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:

@@ -14,7 +14,7 @@ from clickloop.config import Config
 from clickloop.errors import require
 from clickloop.events import Ad
 from clickloop.features import Fields, Hasher
-from clickloop.history import History, Showings
+from clickloop.history import NO_HISTORY, History
 from clickloop.kafka_config import Encoding
 from clickloop.records import Page
 from serving.auction import Floats, Ints
@@ -27,7 +27,6 @@ from trainer.manifest import split_name
 from trainer.model import Model
 from trainer.models import build
 
-NO_HISTORY = History(Showings(), Showings())
 
 
 class Visit(NamedTuple):

@@ -16,7 +16,7 @@ from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.errors import BadRecord, ClickloopError
 from clickloop.events import Decoder, event_time
-from clickloop.history import History, Showings
+from clickloop.history import NO_HISTORY, History, Showings
 from clickloop.kafka_config import Encoding
 from serving import impression
 from serving.auction import Bids, Floats
@@ -33,7 +33,7 @@ from serving.messages import (
     UserHistory,
     id_text,
 )
-from serving.page_scorer import NO_HISTORY, PageScorer, Passes, Slate, Visit
+from serving.page_scorer import PageScorer, Passes, Slate, Visit
 from serving.roster import Roster, Swapper
 from serving.sale import Auctioneer, Sale
 

@@ -4,6 +4,7 @@ Requests that are waiting together share a turn, in which the model is run once 
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,9 @@ from serving.job import Job, score_together
 T = TypeVar("T")
 
 _CANDIDATES = 300  # in a turn, about: more would only keep the first waiting
+
+
+_log = logging.getLogger("clickloop")
 
 
 class Overloaded(Exception):
@@ -74,7 +78,8 @@ def _scored(jobs: list[Job[Any]]) -> list[Any]:
     """If they cannot be scored together, each is run alone, and only the one at fault fails."""
     try:
         return score_together(jobs)
-    except Exception:
+    except Exception as error:
+        _log.warning("requests could not be scored together: %r", error)
         return [None] * len(jobs)
 
 

@@ -129,6 +129,8 @@ def shared(
         yield
         started, done, theirs = time.monotonic(), 0, set()
         for partition, share in reversed(shares.items()):
+            if not wanted():
+                return
             if partition == own or board.claim(call, partition):
                 trial.receive(scorer.score(share, wanted))
                 metrics.PARTITIONS.labels("scored").inc()

@@ -94,6 +94,7 @@ class Helper:
                 if (call := self._board.call()) and call.id != answered:
                     answered = call.id
                     self._answer(call)
+                warned = ""
             except (ClickloopError, KafkaException) as error:
                 if warned != (warned := str(error)):
                     _log.warning("cannot help for now: %s", error)

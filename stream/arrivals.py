@@ -6,13 +6,13 @@ parts are runs of MessagePack values: those of an array, less the array's one-by
 
 import msgspec
 
-from clickloop.history import History, Showings
+from clickloop.history import NO_HISTORY
 from clickloop.records import Auction, Page, encode
 
 BUFFERED, HELD, DONE = 0, 1, 2
 """An arrival waits for its turn, is then held for a window if it has to be, and is then done."""
 
-NO_PAST = encode(History(Showings(), Showings()))
+NO_PAST = encode(NO_HISTORY)
 
 
 def _opening(kind: type[msgspec.Struct]) -> bytes:

@@ -38,6 +38,7 @@ _GROUPED = {
     ".": re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?(e[-+]?\d+)?", re.I),
     ",": re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?(e[-+]?\d+)?", re.I),
 }
+_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+[1-9]\d")
 _WHOLE = re.compile(r"(\d+)\.0")
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,]+)""")
 
@@ -112,6 +113,8 @@ def parse_flag(value: Any, name: str) -> bool:
         return FLAGS.get(text) or EVENTS.get(text, False)
     if (count := parse_id(text)).isdecimal():
         return bool(count.strip("0"))
+    if str(value) in ABSENT or text.startswith(("1970-01-01", "0000-00-00")):  # no click's time
+        return False
     if NUMERIC_DATE.fullmatch(str(value)):
         return True
     raise BadRecord(f"{name} is {value!r:.60}, which is neither 0 nor 1")
@@ -131,7 +134,14 @@ def parse_id(value: Any) -> Any:
 def exact_id(value: Any) -> Any:
     if isinstance(value, float) and 2**53 < abs(value) < math.inf:
         raise Ambiguous(f"id {value} is a float, which has lost its last digits: save ids as text")
+    if isinstance(value, str) and "+" in value and _ROUNDED.fullmatch(value):
+        raise Ambiguous(f"id {value} has been rounded, as by a spreadsheet: save ids as text")
     return parse_id(value)
+
+
+def parse_request(value: Any) -> Any:
+    """Rows with R's "NA" are not one page."""
+    return None if isinstance(value, str) and value in ABSENT else exact_id(value)
 
 
 def parse_user(value: Any) -> Any:

@@ -75,18 +75,18 @@ def _expand(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
 
 def _files(store: Any, path: str) -> dict[str, int]:
     if glob.has_magic(path) and not store.exists(path):
-        matches = [match for match in store.glob(path) if _is_log(PurePosixPath(match).name)]
+        matches = [match for match in store.glob(path) if is_log(PurePosixPath(match).name)]
         return {name: size for match in matches for name, size in _files(store, match).items()}
     if not store.isdir(path):
         return {path: store.size(path) or 0}
     return {
         name: info["size"]
         for name, info in store.find(path, detail=True).items()
-        if info["size"] and all(map(_is_log, name.removeprefix(path).split("/")))
+        if info["size"] and all(map(is_log, name.removeprefix(path).split("/")))
     }
 
 
-def _is_log(name: str) -> bool:
+def is_log(name: str) -> bool:
     """Spark, editors and people leave other things beside their logs."""
     return not (name.startswith((".", "_", "~$")) or _NOT_LOGS.search(name))
 

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import json
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
@@ -13,11 +14,11 @@ import msgspec
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from clickloop.errors import ClickloopError
+from clickloop.errors import ClickloopError, require, without_secrets
 from clickloop.source_config import SourceConfig
 from stream.delimited import read_delimited
 from stream.lookup import column_key as column_key
-from stream.paths import reading
+from stream.paths import is_log, reading
 
 _BUFFER = 2**16
 _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
@@ -45,8 +46,9 @@ class LogFile(NamedTuple):
 def open_log(path: str, encoding: str) -> Iterator[LogFile]:
     """A byte-order mark overrides `encoding`."""
     suffixes = [suffix.lower() for suffix in PurePosixPath(path).suffixes] or [""]
-    if suffixes[-1] in (".xlsx", ".xls", ".ods", ".avro", ".orc", ".tar", ".tgz"):
+    if suffixes[-1] in (".xlsx", ".xls", ".ods", ".avro", ".orc", ):
         raise ClickloopError(f"cannot read {path}: save it as CSV, JSON lines or Parquet")
+    require(not {".tar", ".tgz"}.intersection(suffixes), f"cannot read {path}: unpack it first")
     with reading(path), fsspec.open(path, "rb", expand=False) as stored:
         data = _decompressed(stored, suffixes[-1])
         start = data.peek(64)[:256]
@@ -71,6 +73,12 @@ def _decompressed(stored: Any, suffix: str) -> io.BufferedReader:
         import pyarrow
 
         data = pyarrow.CompressedInputStream(data, _ARROW_CODECS[suffix])
+    elif suffix == ".zip":
+        archive = zipfile.ZipFile(data)
+        names = [n for n in archive.namelist() if n[-1] != "/" and all(map(is_log, n.split("/")))]
+        if len(names) != 1:
+            raise ValueError(f"it holds {len(names)} logs, and not one: unpack it first")
+        data = archive.open(names[0])
     elif (
         codec := "gzip"
         if data.peek(2).startswith(b"\x1f\x8b")
@@ -96,6 +104,7 @@ def read_rows(
     """
     with open_log(path, source.encoding) as file:
         rows: Iterable[Row]
+        path = without_secrets(path)
         if file.format == "Parquet":
             rows = _parquet(path, file.data, wanted)
         elif file.format == "text":

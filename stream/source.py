@@ -16,6 +16,7 @@ from clickloop.source_config import SourceConfig
 from stream.cells import (
     EVENTS,
     exact_id,
+    parse_request,
     parse_list,
     parse_number,
     parse_time,
@@ -167,7 +168,7 @@ class Source:
         for key, find_list in self._lists:
             row[key] = parse_list(find_list(row), source.list_separator)
         event: Values = {
-            "request_id": exact_id(find["request_id"](row))
+            "request_id": parse_request(find["request_id"](row))
             if source.request_id
             else f"row-{number}",
             "user_id": self._user(find["user_id"](row)),

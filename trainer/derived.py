@@ -67,16 +67,9 @@ class Counters:
         self._pending = np.zeros((1024, 3), np.int64)  # time, key and label, oldest first
         self._start = self._end = 0
 
-    def derive(
-        self, pages: Sequence[Page], keys: Ints | None = None, sizes: Ints | None = None
-    ) -> Ints:
-        """Takes in the next pages, and gives the ids [ads, `DERIVED`] of their shown ads.
-
-        Or of other ads: `keys`, of which each page has `sizes`.
-        """
+    def derive(self, pages: Sequence[Page]) -> Ints:
+        """Takes in the next pages, and gives the ids [ads, `DERIVED`] of their shown ads."""
         self.add(entries := shown_entries(pages))
-        if keys is not None and sizes is not None:
-            return ids_of(self.values(pages, keys, sizes))
         ids = ids_of(self.values(pages, entries[:, 1].copy(), _lengths(p.labels for p in pages)))
         packed = np.frombuffer(b"".join([page.ads for page in pages]), "<i8")
         tags = packed & ~_VALUE_MASK
@@ -86,7 +79,10 @@ class Counters:
         return ids
 
     def values(self, pages: Sequence[Page], keys: Ints, sizes: Ints) -> Ints:
-        """[ads, `DERIVED`]. With nothing added since `count_all`, this changes nothing."""
+        """For any ads, of which each page has `sizes`: [ads, `DERIVED`].
+
+        With nothing added since `count_all`, this changes nothing.
+        """
         times = np.array([(page.time, page.since) for page in pages], np.int64).reshape(-1, 2)
         out = np.empty((len(keys), len(DERIVED)), np.int64)
         pending = self._pending[self._start : self._end]

@@ -18,14 +18,13 @@ from xxhash import xxh3_64_intdigest
 
 from clickloop.errors import BadRecord
 from clickloop.events import Decoder, Id, UserId, partition_key
-from clickloop.history import History, Showings
+from clickloop.history import NO_HISTORY
 from clickloop.records import Page
 from trainer.batch import Ints
 from trainer.derived import ad_keys
 from trainer.ranks import Ranks
 
 _AHEAD = 1000  # pages that a rank joins before the others hear of them
-_NO_PAST = History(Showings(), Showings())
 
 
 class Outline(Page):
@@ -38,7 +37,7 @@ def outlines(pages: Sequence[Page]) -> list[Outline]:
     return [
         Outline(
             *(p.time, p.request_id, p.user_id, p.fields, b"", p.ad_ids),
-            *(keys[end - 8 * len(p.labels) : end], b"", p.since, _NO_PAST),
+            *(keys[end - 8 * len(p.labels) : end], b"", p.since, NO_HISTORY),
             *(p.labels, p.labelled, p.sequence),
         )
         for p, end in zip(pages, ends, strict=True)

@@ -22,11 +22,10 @@ from torch.nn import functional
 
 from clickloop.config_file import load_config
 from clickloop.features import VALUE_BITS, Hasher, field_tag
-from clickloop.history import History
+from clickloop.history import NO_HISTORY, History
 from clickloop.kafka import Kafka
 from clickloop.reader import read_to_end
 from clickloop.records import Page
-from serving.page_scorer import NO_HISTORY
 from trainer.derived import Counters, ad_keys, ids_of
 from trainer.kernels import Crosses, plain
 from trainer.manifest import COUNTERS

@@ -61,6 +61,10 @@ class _Look:
         self._killed: set[str] = set()
         self._unlisted = dict.fromkeys(_USUAL, "not running from this folder")
         self._services(config)
+        running = {own["service"] for own in self.facts["services"]} | self._killed
+        if config.adapter.topics and running and "adapter" not in running:
+            why = "no `clickloop feed --topics` runs from this folder: with none, no page is joined"
+            self.problems.append(health.warning("ServiceMissing", why))
         for alert, part in (("KafkaDown", self._kafka), ("RegistryDown", self._registry)):
             try:
                 part(config)

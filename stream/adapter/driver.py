@@ -44,7 +44,8 @@ class Adapter:
         self._partitions = self._kafka.ensure_topics()
         self._name = uuid.uuid4().hex
         self._claimed = False
-        self._drained_at = self._pulsed = 0
+        self._drained_at = self._pulsed = self._pulsed_time = self._time = 0
+        self._flowing = False
         self._silent: set[str] = set()
         self.counts: Counter[str] = Counter()
 
@@ -77,6 +78,7 @@ class Adapter:
                 time.sleep(0.5)
 
     def _start(self) -> None:
+        self._flowing = False
         config, kafka, topic = self._config, self._kafka, self._kafka.topic("adapter")
         try:
             if self._claimed and read_state(kafka, only_progress=True)[1].owner != self._name:
@@ -114,6 +116,9 @@ class Adapter:
             event_time = reshaper.advance(now)
             if now - probed >= _PROBE:
                 probed, answered = now, self._probe(now)
+                # Time stands still behind a partition with no leader, or a hanging transaction.
+                moving = event_time > self._pulsed_time or reshaper.clock.rest is not None
+                self._flowing, self._time = answered and moving, event_time
             self._pace()
             if signals.drain:
                 reshaper.clock.waits_out_silence = False
@@ -153,6 +158,7 @@ class Adapter:
         try:
             ends = self._kafka.ends(list(self._lanes), timeout=2)
         except KafkaException:
+            self._flowing = False
             self._commit()  # if Kafka is away this fails, and nothing piles up meanwhile
             return False
         reshaper.probe(now, [ends[place] for place in self._lanes])
@@ -185,13 +191,13 @@ class Adapter:
 
     def _commit(self) -> None:
         checkpoint = self._reshaper.checkpoint()
-        pulse = self._claimed and not self._silent and _now() - self._pulsed >= _PULSE
+        pulse = self._flowing and not self._silent and _now() - self._pulsed >= _PULSE
         if checkpoint or pulse:
             checkpoint = checkpoint or Checkpoint([], 0, [], [], Counter())
             self._producer.begin_transaction()
             self._write(checkpoint)
             if pulse:
-                self._pulsed = _now()
+                self._pulsed, self._pulsed_time = _now(), self._time
                 for number in range(self._partitions):
                     self._producer.produce(self._kafka.inputs[0], PULSE_MARKER, None, number)
             self._producer.commit_transaction(TIMEOUT)
@@ -200,7 +206,8 @@ class Adapter:
                 metrics.OUTCOMES[outcome].inc(number)
             for reject in checkpoint.rejects:
                 self._on_reject(reject)
-        metrics.UP_TO_DATE.set_to_current_time()
+        if self._flowing or self._silent or not self._claimed:
+            metrics.UP_TO_DATE.set_to_current_time()
 
     def _write(self, checkpoint: Checkpoint) -> None:
         kafka, produce = self._kafka, self._producer.produce

@@ -13,7 +13,7 @@ from stream.guess.request import guess_request
 from stream.guess.roles import Roles
 from stream.guess.sample import Sample
 from stream.guess.shape import guess_shape
-from stream.guess.user import guess_placeholders, guess_user
+from stream.guess.user import doubt_user, guess_placeholders, guess_user
 from stream.logs import Logs
 from stream.paths import find_logs
 
@@ -43,11 +43,15 @@ def guess(logs: Logs) -> Draft:
     guess_placeholders(roles)
     guess_label(roles, needed=not clicks)
     guess_ad(roles)
+    doubt_user(roles)
 
     labels = sample_labels(roles)
     if clicks:
         matched = guess_clicks(roles, clicks, click_sample)
         labels = [a or b for a, b in zip(labels, matched, strict=True)]
+    if len(labels) >= 1000 and min(sum(labels), len(labels) - sum(labels)) < 10:
+        few = "the first rows have too few clicks, or too few without,"
+        draft.doubt("features", f"{few} to show which columns give the label away: read the list")
     guess_auction(roles, labels)
     guess_features(roles, labels)
     roles.disown_others()

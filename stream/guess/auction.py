@@ -1,5 +1,6 @@
 """Which columns say how an ad fared in its auction."""
 
+import re
 from collections.abc import Sequence
 
 from stream.guess import names
@@ -37,6 +38,9 @@ def guess_auction(roles: Roles, labels: Sequence[bool]) -> None:
             roles.take(role, column)
             if role == "slot" and min(numbers) == 1:
                 draft.set("source.first_slot", 1, "what the top slot is called")
+            if role == "bid" and not re.search("cpc|click", column.words) and column.words != "bid":
+                doubt = f"took {column.name!r} for a bid per click: if it is per thousand"
+                draft.doubt("source.bid", f'{doubt} impressions, set this to ""')
             if column.words in ("score", "prediction"):
                 draft.doubt("source.pctr", f"took {column.name!r} for the chance of a click")
             break

@@ -50,6 +50,8 @@ def guess_clicks(roles: Roles, columns: Sequence[Column], sample: Sample) -> lis
             own[role] = counterpart(column, [c for c in columns if c not in own.values()], role)
     for role in ("request_id", "user_id", "time", "ad_id"):
         if role not in roles.taken:
+            if role == "user_id" and any(KEYS[column.name] == role for column in columns):
+                draft.set("source.clicks.user_id", "", "the pages have none")
             continue
         name = column.name if (column := own.get(role)) else ""
         if name != roles.taken[role].name:

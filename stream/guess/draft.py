@@ -6,6 +6,8 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from clickloop.errors import without_secrets
+
 _TABLES = {
     "source": 'Your column, or dotted path, for each part of an event. "" means there is none.',
     "source.clicks": "Where the click files differ.",
@@ -73,7 +75,7 @@ def _escaped(text: str) -> str:
 
 
 def _comment(text: str) -> str:
-    return textwrap.fill(_escaped(text), _WIDTH, initial_indent="# ", subsequent_indent="# ")
+    return textwrap.fill(_escaped(without_secrets(text)), _WIDTH, initial_indent="# ", subsequent_indent="# ")
 
 
 def _literal(value: Any) -> str:

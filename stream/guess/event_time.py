@@ -56,6 +56,9 @@ def guess_time(roles: Roles) -> None:
     if found.clock:
         roles.take("time_of_day", found.clock)
     found.describe(draft, "source")
+    if len(found.times) >= 100 and all(time % MILLISECONDS_IN["d"] == 0 for time in found.times if time):
+        why = "a day's pages are then held in memory, and have no history within it"
+        draft.doubt("source.time", f'{found.column.name!r} has only dates, so {why}; or set ""')
     if found.spelling.format not in MILLISECONDS_IN:
         draft.set("source.time_zone", "UTC", "of times that name none")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 
 from clickloop.errors import BadRecord
 from stream.cells import parse_flag, parse_list
@@ -13,6 +14,7 @@ from stream.guess.roles import Roles
 from stream.labels import Labels
 
 _KEY = "source.clicked"
+_SUMS = re.compile(r"(metrics |num |n |total |sum )?(impr|impressions?|imps|views|shows)( count| cnt)?")
 
 
 def guess_label(roles: Roles, needed: bool) -> None:
@@ -24,13 +26,14 @@ def guess_label(roles: Roles, needed: bool) -> None:
         roles.take("clicked", shape.label)
     elif named := [c for c in _named(roles) if needed or (_of_clicks(c) and c.is_flag)]:
         roles.take("clicked", named[0], [c for c in named[1:] if c.is_flag])
-        _check(named[0], roles)
     elif needed and (unnamed := _by_values(roles)):
         roles.take("clicked", unnamed[0], unnamed[1:])
         if len(unnamed) == 1 and not _of_clicks(unnamed[0]):
             draft.doubt(_KEY, f"took {unnamed[0].name!r}, the only column of 0 and 1")
     elif needed:
         draft.doubt(_KEY, "no label was found: name it, or give --clicks FILE")
+    if label := roles.taken.get("clicked"):
+        _check(label, roles)
 
 
 def _of_clicks(column: Column) -> bool:
@@ -64,7 +67,7 @@ def _check(label: Column, roles: Roles) -> None:
         share = 1 - label.filled
         roles.draft.doubt(_KEY, f"{share:.0%} of the labels are empty, and count as no click")
     for column in roles.free(True):
-        if column.words in ("impressions", "impression", "imps", "views") and (
+        if _SUMS.fullmatch(column.words) and (
             column.share(lambda text: text.isdecimal() and text not in ("0", "1")) > 0.2
         ):
             doubt = (

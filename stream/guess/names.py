@@ -57,6 +57,7 @@ SHOWN = _any_word(r"event impression imp request shown served display\w* view\w*
 CLICK = _any_word(r"click\w* clk \w+click(?:ed)? klick\w* geklickt clic tap(?:ped)?")
 AFTERWARDS = _any_word(
     r"nonclk conversion\w* convert\w* conv purchas\w* bought book(?:ed|ing) installed revenue "
+    r"^(?:is\s)?(?:buy|cart|like|share|follow|forward|comment|fav|long\sview)$ "
     r"dwell\w* scroll\w* next attribut(?:ed|ion) bounced? label cost spend paid paying cpo "
     r"(?:read|watch|play|stay)\s?time time\son order\s(?:value|id|amount) to\scart"
 )

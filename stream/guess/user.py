@@ -24,6 +24,14 @@ def guess_user(roles: Roles) -> None:
         roles.draft.doubt("source.user_id", f"none was found; is it {roles.maybe_user.name!r}?")
 
 
+def doubt_user(roles: Roles) -> None:
+    """In an advertiser's own export, the customer or the account is the advertiser."""
+    user, ad = roles.taken.get("user_id"), roles.taken.get("ad_id")
+    if user and ad and user.per_ad == ad.per_ad and ad.distinct < 0.5 and user.depends_on(ad.texts) == 1:
+        doubt = f'{user.name!r} is always the same for an ad: if it is the advertiser, set this to ""'
+        roles.draft.doubt("source.user_id", doubt)
+
+
 def guess_placeholders(roles: Roles) -> None:
     if not (user := roles.taken.get("user_id")):
         return

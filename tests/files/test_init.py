@@ -3,10 +3,12 @@
 import gzip
 import json
 import random
+import zipfile
 
 import pytest
 
 from clickloop import ClickloopError
+from clickloop.errors import without_secrets
 from clickloop.source_config import SourceConfig
 from tests.files.shop import (
     NAMES,
@@ -267,3 +269,55 @@ def test_what_is_no_log_is_refused_and_nothing_is_written(desk, name, content, m
     with pytest.raises(ClickloopError, match=message):
         desk.init(desk.write(name, content))
     assert not (desk.path / "clickloop.toml").exists()
+
+
+def table(header, row, count=300):
+    return "\n".join([header, *(row(n) for n in range(count))])
+
+
+@pytest.mark.parametrize("empty", ["NA", "NaT", "-", "0000-00-00 00:00:00", "1970-01-01 00:00:00"])
+def test_a_stand_in_for_no_click_is_no_click(desk, empty):
+    rows = table("time,ad_id,seen", lambda n: f"{1700000000000 + n},a{n % 7},{empty if n % 5 else '2023-11-15 10:00:00'}")
+    desk.write("clickloop.toml", '[source]\nrequest_id = ""\nclicked = "seen"')
+    pages = desk.join(desk.write("log.csv", rows))
+    assert [page["ads"][0]["clicked"] for page in pages] == [1, 0, 0, 0, 0] * 60
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "key"),
+    [
+        ("time,bidprice", lambda n: f"{1700000000000 + n},{200 + n % 9}", "source.bid"),
+        ("time,Impr.", lambda n: f"{1700000000000 + n},{n % 40}", "source.clicked"),
+        ("date,device", lambda n: f"2023-11-{15 + n // 100},d{n % 3}", "source.time"),
+        ("time,customer_id", lambda n: f"{1700000000000 + n},c{n % 70 // 2}", "source.user_id"),
+    ],
+)
+def test_what_may_mean_something_else_is_doubted(desk, header, cells, key):
+    rows = table(f"ad_id,clicked,{header}", lambda n: f"a{n % 70},{int(n % 11 == 0)},{cells(n)}")
+    assert key in desk.init(desk.write("log.csv", rows))
+
+
+def test_clicks_with_users_join_pages_with_none(desk):
+    desk.write("shown.csv", table("request_id,time,ad_id", lambda n: f"r{n},{1700000000000 + n},a{n % 7}"))
+    desk.write("clicks.csv", table("request_id,user_id,time,ad_id", lambda n: f"r{n},u{n},{1700000000009 + n},a{n % 7}", 30))
+    desk.init("shown.csv", "--clicks=clicks.csv")
+    assert sum(p["ads"][0]["clicked"] for p in desk.join("shown.csv", "--clicks=clicks.csv")) == 30
+
+
+def test_no_member_of_an_archive_is_passed_over_and_no_rounded_id_is_used(desk):
+    rows = "request_id,time,ad_id,clicked\nr1,1700000000000,a,1\n"
+    for name, members in (("one.zip", ["README", "a.csv"]), ("two.zip", ["a.csv", "b.csv"])):
+        with zipfile.ZipFile(desk.path / name, "w") as archive:
+            for member in members:
+                archive.writestr(member, rows)
+    assert len(desk.join("one.zip")) == 1
+    for name in ("two.zip", desk.write("log.csv.tar.gz", gzip.compress(rows.encode()))):
+        with pytest.raises(ClickloopError, match="unpack it first"):
+            desk.join(name)
+    with pytest.raises(ClickloopError, match="rounded"):
+        desk.join(desk.write("log.csv", rows.replace("r1", "1.23457E+18")))
+
+
+def test_a_url_s_secrets_are_not_shown():
+    said = "ftp://ann:pw@host/a.csv line 2, https://host/b.csv?se=1&sig=abc: gone; s3://b/day=?"
+    assert without_secrets(said) == "ftp://ann@host/a.csv line 2, https://host/b.csv: gone; s3://b/day=?"
