@@ -20,8 +20,8 @@ from benchmarks.world import CONFIG, World
 from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.records import Page
-from stream.file_join import FileJoin
-from stream.logs import Logs, SortedLogs
+from stream.files.file_join import FileJoin
+from stream.files.logs import Logs, SortedLogs
 from trainer.accuracy import Accuracy, Scorecard
 from trainer.batch import Batch, Collator
 from trainer.blueprint import Blueprint

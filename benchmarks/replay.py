@@ -16,10 +16,10 @@ from benchmarks.served_models import Served
 from benchmarks.world import CONFIG
 from clickloop.verdict import Evidence
 from simulator.contenders import Logged, Shadow
-from simulator.gate import decide
 from simulator.logbook import Logbook
 from simulator.replay import Replay
 from simulator.settings import Setting, grid
+from simulator.trials.gate import decide
 
 _FIRST_SEED = 2000  # nothing was tuned on these markets
 _JUDGES = ("stacked", "probit", "trees")

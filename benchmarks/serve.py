@@ -26,7 +26,7 @@ from clickloop.errors import require
 from clickloop.metrics import free_port
 from infra.broker import local_broker
 from infra.process import Child
-from simulator.market import Market
+from simulator.synthetic.market import Market
 from trainer.registry import Registry
 
 _PEER = ("fastapi==0.*", "uvicorn", "httptools")

@@ -14,7 +14,7 @@ from serving.auction import LOST, Placement, in_page_order, run_auction
 from serving.scorer import ModelScorer
 from simulator.auction_log import AuctionLog, Rebuilder
 from simulator.contenders import Version
-from simulator.market import Traffic
+from simulator.synthetic.market import Traffic
 from trainer.derived import Counters
 from trainer.lineup import Lineup
 from trainer.manifest import weights_file

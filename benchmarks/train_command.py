@@ -18,8 +18,8 @@ import torch
 from benchmarks.accuracy import Stream
 from benchmarks.join import Rig
 from clickloop.config_file import load_config
-from stream.file_join import FileJoin
-from stream.logs import Logs, SortedLogs
+from stream.files.file_join import FileJoin
+from stream.files.logs import Logs, SortedLogs
 from trainer.blueprint import Blueprint
 from trainer.learner import Learner
 

@@ -13,10 +13,10 @@ from clickloop.events import PAGES
 from clickloop.records import Auction
 from clickloop.verdict import KPIS
 from serving.auction import LOST, Floats, Ints, Placement
-from simulator.market import SETTINGS, Market, Traffic
-from simulator.market_events import MarketEvents
-from stream.file_join import FileJoin
-from stream.logs import Event
+from simulator.synthetic.events import MarketEvents
+from simulator.synthetic.market import SETTINGS, Market, Traffic
+from stream.files.file_join import FileJoin
+from stream.files.logs import Event
 
 CONFIG = Config(
     features=FeaturesConfig(**tomllib.loads(SETTINGS)["features"]),

@@ -175,7 +175,8 @@ class Config:
 
     def __post_init__(self) -> None:
         require(
-            len(self.serve.reserve_factors) == 1 or bool(self.auction.reserve + self.auction.mainline_reserve),
+            len(self.serve.reserve_factors) == 1
+            or bool(self.auction.reserve + self.auction.mainline_reserve),
             "serve.reserve_factors multiplies the reserves, which are 0: set auction.reserve",
         )
         for side in ("context", "ad"):

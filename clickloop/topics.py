@@ -4,7 +4,6 @@ from typing import Literal, NamedTuple
 
 from clickloop.config import Config
 from clickloop.duration import UNITS
-from clickloop.duration import UNITS
 
 MAX_MESSAGE_BYTES = 8 * 2**20
 TOMBSTONE_RETENTION = 7 * UNITS["d"]

@@ -11,7 +11,7 @@ from clickloop.config import Config
 from clickloop.config_file import load_config
 from infra.cli import main
 from infra.commands.train import train
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.scoreboard import Scoreboard
 from trainer.manifest import Manifest
 from trainer.registry import Registry
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 from clickloop.metrics import Target
 from infra.scrape import Scrape
-from simulator.gate import infidelity
+from simulator.trials.gate import infidelity
 from trainer.manifest import split_name
 from trainer.registry import Registry
 

@@ -28,7 +28,6 @@ from trainer.model import Model
 from trainer.models import build
 
 
-
 class Visit(NamedTuple):
     """All of a request but its ads."""
 

@@ -8,11 +8,11 @@ from clickloop.errors import require
 from clickloop.verdict import Evidence
 from simulator.auction_log import key_of
 from simulator.contenders import Contender, Shadow
-from simulator.gate import decide
 from simulator.logbook import Logbook
 from simulator.replay import Replay
 from simulator.settings import Setting
-from simulator.trial import incumbent
+from simulator.trials.gate import decide
+from simulator.trials.trial import incumbent
 
 
 @dataclass

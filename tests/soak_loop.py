@@ -19,8 +19,8 @@ import psutil
 from clickloop.producer import Producer
 from clickloop.reader import read_to_end
 from clickloop.records import Page, Reject, Tick
-from simulator.market import SETTINGS
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.market import SETTINGS
+from simulator.synthetic.scoreboard import Scoreboard
 from tests.support.cluster import Cluster
 from tests.support.site import until
 from trainer.registry import Registry

@@ -77,7 +77,9 @@ class Folder:
 
 def _draft(path: Path, data: bytes) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex if path.suffix == '.json' else 0}.draft")
+    draft = path.with_name(
+        f".{path.name}.{uuid.uuid4().hex if path.suffix == '.json' else 0}.draft"
+    )
     with draft.open("wb") as file:
         file.write(data)
         file.flush()

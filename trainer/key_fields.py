@@ -5,9 +5,9 @@ import torch
 
 from clickloop.features import VALUE_BITS, field_tag
 from trainer.batch import Batch, Ints
+from trainer.distributed.ranks import Ranks
 from trainer.hcnet import HCNet
 from trainer.model import Model
-from trainer.ranks import Ranks
 
 _MOST_IDS = 2**22  # that a census counts before it ends
 

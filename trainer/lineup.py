@@ -17,15 +17,15 @@ from clickloop.records import Page, encode
 from trainer.batch import Batch, Collator, Ints
 from trainer.blueprint import Blueprint
 from trainer.derived import Counters
-from trainer.exchange import SharedSteps
+from trainer.distributed.exchange import SharedSteps
+from trainer.distributed.ranks import ALONE, Ranks
+from trainer.distributed.shares import Outline, Share
 from trainer.key_fields import Census, choose_key_fields, wants_key_fields
 from trainer.learner import Learner
 from trainer.level import Level
 from trainer.manifest import COUNTERS, SAMPLE, Manifest, weights_file
 from trainer.models import check_backbone
-from trainer.ranks import ALONE, Ranks
 from trainer.sample import Sampler
-from trainer.shares import Outline, Share
 from trainer.steps import Logits, choose_device, steps_on
 
 _log = logging.getLogger("clickloop")

@@ -8,9 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from clickloop.config import TrainConfig
 from trainer import metrics
+from trainer.distributed.ranks import Ranks
 from trainer.folder import Unreachable
 from trainer.manifest import Manifest
-from trainer.ranks import Ranks
 from trainer.registry import Registry
 
 _PATIENCE = 300.0  # seconds, with an object store that does not answer

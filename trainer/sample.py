@@ -10,7 +10,7 @@ from clickloop.derived import DERIVED
 from clickloop.records import Page
 from trainer.batch import Batch, Collator, Ints
 from trainer.blueprint import Blueprint
-from trainer.ranks import Ranks
+from trainer.distributed.ranks import Ranks
 
 _EXAMPLES = 8000
 

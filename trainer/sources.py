@@ -11,11 +11,11 @@ from clickloop.reader import PageReader
 from clickloop.records import Page
 from clickloop.signals import Signals
 from trainer import metrics
+from trainer.distributed.shared_reader import SharedReader
+from trainer.distributed.shares import merged
 from trainer.folder import Unreachable
 from trainer.manifest import Cursor, topic_source
 from trainer.registry import DamagedVersion, Registry
-from trainer.shared_reader import SharedReader
-from trainer.shares import merged
 from trainer.training import Training
 
 _CHECK_ORDERS = 2.0  # seconds between two looks for a rollback

@@ -17,12 +17,12 @@ from clickloop.features import Fields
 from clickloop.records import Page
 from trainer import metrics
 from trainer.curve import Curve
+from trainer.distributed.ranks import ALONE, Ranks
 from trainer.guard import ClickRate
 from trainer.lineup import Lineup, Scores
 from trainer.manifest import Cursor, Manifest, Position
 from trainer.orders import Orders
 from trainer.publisher import Publisher
-from trainer.ranks import ALONE, Ranks
 from trainer.registry import Registry
 from trainer.resume import newest_sound
 

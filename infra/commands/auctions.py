@@ -14,8 +14,8 @@ from infra.commands.logs import log_join, read_logs, reject_file, require_clicks
 from infra.times import time_span
 from simulator.auction_log import AuctionLog, Rebuilder
 from simulator.contenders import Contender, Shadow, Version, newest_counters
-from simulator.unseen import auctions_between
-from stream.file_join import FileJoin
+from simulator.trials.auction_topic import auctions_between
+from stream.files.file_join import FileJoin
 from trainer.registry import Registry
 
 _log = logging.getLogger("clickloop")

@@ -13,7 +13,7 @@ from clickloop.metrics import free_port
 from clickloop.producer import Producer
 from infra.commands.loop import run_loop
 from infra.supervisor import PYTHON, SERVICES, Supervisor
-from simulator.market import SETTINGS
+from simulator.synthetic.market import SETTINGS
 
 _SECONDS = 110  # of traffic
 _RATE = 600  # requests a second, at most: more would starve replay on two cores

@@ -10,10 +10,10 @@ from clickloop.config_file import FILE_VARIABLE, load_config
 from clickloop.errors import ClickloopError, require
 from infra.output import print_json, printable, show, table
 from infra.rejects import RejectTally
-from stream.file_join import FileJoin
+from stream.files.file_join import FileJoin
+from stream.files.logs import Logs, SortedLogs
 from stream.guess import guess
 from stream.guess.draft import Draft, Use
-from stream.logs import Logs, SortedLogs
 
 _TRIED_ROWS = 2000  # of each file
 

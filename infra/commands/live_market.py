@@ -11,9 +11,9 @@ from clickloop.config_file import load_config
 from clickloop.signals import Signals
 from serving.histories import Histories
 from serving.ranker import Ranker
-from simulator.live_market import Client, LiveMarket
-from simulator.market import Market
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.live import Client, LiveMarket
+from simulator.synthetic.market import Market
+from simulator.synthetic.scoreboard import Scoreboard
 from trainer.registry import Registry
 
 _ROUND = 1000  # requests

@@ -14,11 +14,11 @@ from infra.output import print_json, print_json_lines, printable
 from infra.progress import progress
 from infra.rejects import RejectFile, RejectTally
 from infra.times import time_span
-from stream.cut import Cut
-from stream.feed import Feed
-from stream.file_join import FileJoin
-from stream.logs import Logs, SortedLogs
-from stream.placeholders import placeholders
+from stream.files.cut import Cut
+from stream.files.feed import Feed
+from stream.files.file_join import FileJoin
+from stream.files.logs import Logs, SortedLogs
+from stream.files.placeholders import placeholders
 
 _USES = {"train": "training", "feed": "sending"}
 

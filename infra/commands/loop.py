@@ -19,7 +19,7 @@ from infra.rejects import tally_rejects
 from infra.report import write_report
 from infra.summary import Summary
 from infra.supervisor import PYTHON, SERVICES, Interrupted, Supervisor
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.scoreboard import Scoreboard
 from trainer.registry import Registry
 
 _log = logging.getLogger("clickloop")

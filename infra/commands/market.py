@@ -12,8 +12,8 @@ from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError, require
 from clickloop.events import PAGES
 from clickloop.producer import Producer
-from simulator.market import SETTINGS, Market
-from simulator.market_events import INTERVAL, MarketEvents, Sent
+from simulator.synthetic.events import INTERVAL, MarketEvents, Sent
+from simulator.synthetic.market import SETTINGS, Market
 
 _LAST_CLICK = 600_000  # milliseconds left between the last page and now
 _FILES = ("impressions.jsonl", "clicks.jsonl", "clickloop.toml")

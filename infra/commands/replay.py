@@ -7,8 +7,8 @@ import torch
 from clickloop.config_file import load_config
 from clickloop.metrics import serve_metrics
 from clickloop.signals import Signals
-from simulator.consumer import ReplayConsumer
-from simulator.standby import turn_to_decide
+from simulator.trials.consumer import ReplayConsumer
+from simulator.trials.standby import turn_to_decide
 
 
 def replay(arguments: Namespace) -> None:

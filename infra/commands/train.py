@@ -18,10 +18,10 @@ from infra.commands.logs import log_join, read_logs, reject_file, require_clicks
 from infra.output import print_json, show
 from infra.rejects import RejectFile, RejectTally
 from infra.summary import Summary
-from stream.file_join import FileJoin
-from stream.logs import SortedLogs
+from stream.files.file_join import FileJoin
+from stream.files.logs import SortedLogs
+from trainer.distributed.ranks import Ranks, launched
 from trainer.lock import sole
-from trainer.ranks import Ranks, launched
 from trainer.registry import Registry
 
 _GAINFUL = 512  # examples for each rank in a step; with fewer, its fixed costs dominate
@@ -122,7 +122,7 @@ def _own_pages(
     config: Config, logs: SortedLogs, rejects: RejectFile, ranks: Ranks
 ) -> Iterator[Iterator[Page]]:
     """Joins the events of a rank's own users. The first then reports for all the joins."""
-    from trainer.shares import owner
+    from trainer.distributed.shares import owner
 
     for_first: list[Reject] = []
     joiner = FileJoin(config, rejects if ranks.first else for_first.append)

@@ -11,9 +11,9 @@ from infra.commands.whatif import as_json, fidelity, show_answers
 from infra.output import print_json, show
 from infra.report.whatif import write_tuning
 from simulator.auction_log import AuctionLog
-from simulator.gate import infidelity
 from simulator.logbook import Logbook
 from simulator.spool import Spool
+from simulator.trials.gate import infidelity
 from simulator.tune import Goal, explore, parse_ranges, usual_ranges
 from simulator.whatif import answer, check, replay_of
 

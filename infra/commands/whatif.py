@@ -12,9 +12,9 @@ from infra.commands.auctions import open_auctions
 from infra.output import print_json, show, table
 from infra.report.whatif import change_cell, kpi_cell, write_whatif
 from simulator.auction_log import NONE
-from simulator.gate import infidelity
 from simulator.logbook import Logbook
 from simulator.settings import grid
+from simulator.trials.gate import infidelity
 from simulator.whatif import Answer, answer
 
 _MOST_SLICE_ROWS = 60  # that are printed

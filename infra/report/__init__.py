@@ -10,7 +10,7 @@ from infra.report.chart import Chart, Mark
 from infra.report.market import view_market
 from infra.report.page import MEASURES, write_page
 from infra.summary import Summary, accuracy_cells
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.scoreboard import Scoreboard
 from trainer.accuracy import Accuracy
 from trainer.manifest import split_name
 from trainer.registry import Registry

@@ -6,7 +6,7 @@ from itertools import pairwise
 from clickloop.verdict import Verdict
 from infra.report.chart import Chart, Mark
 from infra.report.page import MEASURES
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.scoreboard import Scoreboard
 
 _SIDES = ("served", "frozen", "perfect")
 _MOST_POINTS = 60

@@ -16,8 +16,8 @@ from clickloop.config import Config
 from clickloop.events import CLICKS, PAGES, partition_key
 from clickloop.records import Reject, Write
 from stream.adapter.ledger import Ledger
-from stream.stage import PART, Staged
-from stream.whole_pages import WholePages
+from stream.files.stage import PART, Staged
+from stream.files.whole_pages import WholePages
 
 
 class Held(msgspec.Struct, array_like=True, tag="held/1", order=True, gc=False):

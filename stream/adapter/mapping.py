@@ -12,8 +12,8 @@ from clickloop.config import Config
 from clickloop.errors import BadRecord
 from clickloop.events import CLICKS
 from stream.adapter.gather import Held
-from stream.cells import Ambiguous, parse_time
-from stream.source import Source, Values
+from stream.files.cells import Ambiguous, parse_time
+from stream.files.source import Source, Values
 
 _STAMP = "kafka_record_timestamp"  # a column for topics whose records carry no time
 _SCHEMA_HEADER = 5  # bytes that a schema registry's serialiser puts in front

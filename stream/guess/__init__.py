@@ -1,6 +1,8 @@
 """Works out `[source]` and `[features]` from the first rows of some logs, for `clickloop init`."""
 
 from clickloop.errors import require
+from stream.files.logs import Logs
+from stream.files.paths import find_logs
 from stream.guess.ad import guess_ad
 from stream.guess.auction import guess_auction
 from stream.guess.clicks import guess_clicks, split_events
@@ -14,8 +16,6 @@ from stream.guess.roles import Roles
 from stream.guess.sample import Sample
 from stream.guess.shape import guess_shape
 from stream.guess.user import doubt_user, guess_placeholders, guess_user
-from stream.logs import Logs
-from stream.paths import find_logs
 
 
 def guess(logs: Logs) -> Draft:

@@ -6,14 +6,14 @@ from typing import Any
 
 from clickloop.config import JoinConfig
 from clickloop.duration import parse_duration
-from stream.cells import EVENTS
+from stream.files.cells import EVENTS
+from stream.files.lookup import KEYS
 from stream.guess.column import Column, columns_of
 from stream.guess.draft import Draft, Use
 from stream.guess.event_time import event_time
 from stream.guess.request import counterpart
 from stream.guess.roles import Roles
 from stream.guess.sample import Sample
-from stream.lookup import KEYS
 
 _WINDOWS = ("30m", "1h", "2h", "6h", "1d")
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from stream.cells import ABSENT, FLAGS, parse_id, unpacked
+from stream.files.cells import ABSENT, FLAGS, parse_id, unpacked
+from stream.files.lookup import column_key
 from stream.guess import names
-from stream.lookup import column_key
 
 _PREFIX = re.compile(r"([A-Za-z]{1,10})[-_:]?\d\w*")
 _SHORT_FOR = {"u": "user", "a": "ad", "r": "request"}

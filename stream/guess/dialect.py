@@ -11,9 +11,9 @@ from typing import NamedTuple
 import charset_normalizer
 
 from clickloop.errors import ClickloopError
-from stream.delimited import DELIMITERS, TITLE_LINES, column_names, split_lines
+from stream.files.delimited import DELIMITERS, TITLE_LINES, column_names, split_lines
+from stream.files.rows import open_log
 from stream.guess import names
-from stream.rows import open_log
 
 _BYTES = 2**22  # looked at for the encoding
 _VALUE = re.compile(r"[-+$€£]?\d[\d.,:/ TZ+-]*(e[-+]?\d+)?|true|false|[\[{].*", re.I)

@@ -75,7 +75,9 @@ def _escaped(text: str) -> str:
 
 
 def _comment(text: str) -> str:
-    return textwrap.fill(_escaped(without_secrets(text)), _WIDTH, initial_indent="# ", subsequent_indent="# ")
+    return textwrap.fill(
+        _escaped(without_secrets(text)), _WIDTH, initial_indent="# ", subsequent_indent="# "
+    )
 
 
 def _literal(value: Any) -> str:

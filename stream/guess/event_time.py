@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from stream.cells import MILLISECONDS_IN
+from stream.files.cells import MILLISECONDS_IN
+from stream.files.lookup import by_key, finder
 from stream.guess import names
 from stream.guess.column import Column
 from stream.guess.draft import Draft
 from stream.guess.roles import Roles
 from stream.guess.sample import Sample
 from stream.guess.times import Spelling, spelling, with_clock
-from stream.lookup import by_key, finder
 
 
 class EventTime(NamedTuple):
@@ -56,7 +56,9 @@ def guess_time(roles: Roles) -> None:
     if found.clock:
         roles.take("time_of_day", found.clock)
     found.describe(draft, "source")
-    if len(found.times) >= 100 and all(time % MILLISECONDS_IN["d"] == 0 for time in found.times if time):
+    if len(found.times) >= 100 and all(
+        time % MILLISECONDS_IN["d"] == 0 for time in found.times if time
+    ):
         why = "a day's pages are then held in memory, and have no history within it"
         draft.doubt("source.time", f'{found.column.name!r} has only dates, so {why}; or set ""')
     if found.spelling.format not in MILLISECONDS_IN:

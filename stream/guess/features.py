@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from clickloop.config import FeatureKind
+from stream.files.lookup import column_key
 from stream.guess import names
 from stream.guess.column import Column
 from stream.guess.draft import Draft, Use
@@ -13,7 +14,6 @@ from stream.guess.numbers import guess_decimal
 from stream.guess.request import counts_rows
 from stream.guess.roles import Roles
 from stream.guess.times import spelling
-from stream.lookup import column_key
 
 _MOST = 50  # MemoNet crosses every pair
 _LONGEST_SET = 600

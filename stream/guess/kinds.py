@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from clickloop.config import FeatureKind
-from stream.cells import parse_list
+from stream.files.cells import parse_list
 from stream.guess import names
 from stream.guess.column import Column
 from stream.guess.numbers import numbers_of

@@ -5,16 +5,18 @@ import functools
 import re
 
 from clickloop.errors import BadRecord
-from stream.cells import parse_flag, parse_list
-from stream.dates import Ambiguous
+from stream.files.cells import parse_flag, parse_list
+from stream.files.dates import Ambiguous
+from stream.files.labels import Labels
 from stream.guess import names
 from stream.guess.column import Column, ranked
 from stream.guess.leaks import named_for_afterwards
 from stream.guess.roles import Roles
-from stream.labels import Labels
 
 _KEY = "source.clicked"
-_SUMS = re.compile(r"(metrics |num |n |total |sum )?(impr|impressions?|imps|views|shows)( count| cnt)?")
+_SUMS = re.compile(
+    r"(metrics |num |n |total |sum )?(impr|impressions?|imps|views|shows)( count| cnt)?"
+)
 
 
 def guess_label(roles: Roles, needed: bool) -> None:

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Sequence
 
 from clickloop.errors import BadRecord
-from stream.cells import parse_number
-from stream.dates import Ambiguous
+from stream.files.cells import parse_number
+from stream.files.dates import Ambiguous
 from stream.guess.column import Column
 from stream.guess.draft import Draft
 

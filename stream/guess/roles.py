@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from clickloop.source_config import SourceConfig
+from stream.files.lookup import column_key
 from stream.guess.column import Column
 from stream.guess.draft import Draft, Use
 from stream.guess.sample import Sample
 from stream.guess.shape import Shape
-from stream.lookup import column_key
 
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 _MEANINGS = {

@@ -7,12 +7,12 @@ from typing import Any
 
 from clickloop.errors import require
 from clickloop.source_config import SourceConfig
-from stream.delimited import DELIMITERS, StrayQuote
+from stream.files.delimited import DELIMITERS, StrayQuote
+from stream.files.lookup import column_key
+from stream.files.rows import open_log, read_rows
 from stream.guess.dialect import guess_dialect, guess_encoding
 from stream.guess.draft import Draft
 from stream.guess.layouts import published_layout
-from stream.lookup import column_key
-from stream.rows import open_log, read_rows
 
 _ROWS, _FILES = 20_000, 8
 _CELLS = 400_000  # in all: wide rows, and rows with long lists, make a shorter sample

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from stream.cells import FLAGS, parse_id, parse_list
+from stream.files.cells import FLAGS, parse_id, parse_list
 from stream.guess import names
 from stream.guess.column import Column, columns_of, ranked
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from clickloop.errors import BadRecord
 from clickloop.events import milliseconds
-from stream.cells import parse_time
-from stream.dates import NUMERIC_DATE, ORDERS, Ambiguous
+from stream.files.cells import parse_time
+from stream.files.dates import NUMERIC_DATE, ORDERS, Ambiguous
 from stream.guess import names
 from stream.guess.column import Column
 

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from stream.cells import parse_user
+from stream.files.cells import parse_user
+from stream.files.placeholders import placeholders
 from stream.guess import names
 from stream.guess.column import ranked
 from stream.guess.roles import Roles
-from stream.placeholders import placeholders
 
 
 def guess_user(roles: Roles) -> None:
@@ -27,8 +27,16 @@ def guess_user(roles: Roles) -> None:
 def doubt_user(roles: Roles) -> None:
     """In an advertiser's own export, the customer or the account is the advertiser."""
     user, ad = roles.taken.get("user_id"), roles.taken.get("ad_id")
-    if user and ad and user.per_ad == ad.per_ad and ad.distinct < 0.5 and user.depends_on(ad.texts) == 1:
-        doubt = f'{user.name!r} is always the same for an ad: if it is the advertiser, set this to ""'
+    if (
+        user
+        and ad
+        and user.per_ad == ad.per_ad
+        and ad.distinct < 0.5
+        and user.depends_on(ad.texts) == 1
+    ):
+        doubt = (
+            f'{user.name!r} is always the same for an ad: if it is the advertiser, set this to ""'
+        )
         roles.draft.doubt("source.user_id", doubt)
 
 

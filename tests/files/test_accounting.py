@@ -13,8 +13,8 @@ from clickloop import ClickloopError
 from infra.commands.logs import feed_options
 from infra.options import build_parser
 from infra.progress import progress
-from stream.cells import parse_number, parse_time
-from stream.source import Source
+from stream.files.cells import parse_number, parse_time
+from stream.files.source import Source
 from tests.files.shop import NAMES, as_json, as_text, expected, pages_of, renamed, traffic
 
 

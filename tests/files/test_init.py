@@ -277,7 +277,10 @@ def table(header, row, count=300):
 
 @pytest.mark.parametrize("empty", ["NA", "NaT", "-", "0000-00-00 00:00:00", "1970-01-01 00:00:00"])
 def test_a_stand_in_for_no_click_is_no_click(desk, empty):
-    rows = table("time,ad_id,seen", lambda n: f"{1700000000000 + n},a{n % 7},{empty if n % 5 else '2023-11-15 10:00:00'}")
+    rows = table(
+        "time,ad_id,seen",
+        lambda n: f"{1700000000000 + n},a{n % 7},{empty if n % 5 else '2023-11-15 10:00:00'}",
+    )
     desk.write("clickloop.toml", '[source]\nrequest_id = ""\nclicked = "seen"')
     pages = desk.join(desk.write("log.csv", rows))
     assert [page["ads"][0]["clicked"] for page in pages] == [1, 0, 0, 0, 0] * 60
@@ -298,8 +301,15 @@ def test_what_may_mean_something_else_is_doubted(desk, header, cells, key):
 
 
 def test_clicks_with_users_join_pages_with_none(desk):
-    desk.write("shown.csv", table("request_id,time,ad_id", lambda n: f"r{n},{1700000000000 + n},a{n % 7}"))
-    desk.write("clicks.csv", table("request_id,user_id,time,ad_id", lambda n: f"r{n},u{n},{1700000000009 + n},a{n % 7}", 30))
+    desk.write(
+        "shown.csv", table("request_id,time,ad_id", lambda n: f"r{n},{1700000000000 + n},a{n % 7}")
+    )
+    desk.write(
+        "clicks.csv",
+        table(
+            "request_id,user_id,time,ad_id", lambda n: f"r{n},u{n},{1700000000009 + n},a{n % 7}", 30
+        ),
+    )
     desk.init("shown.csv", "--clicks=clicks.csv")
     assert sum(p["ads"][0]["clicked"] for p in desk.join("shown.csv", "--clicks=clicks.csv")) == 30
 
@@ -320,4 +330,7 @@ def test_no_member_of_an_archive_is_passed_over_and_no_rounded_id_is_used(desk):
 
 def test_a_url_s_secrets_are_not_shown():
     said = "ftp://ann:pw@host/a.csv line 2, https://host/b.csv?se=1&sig=abc: gone; s3://b/day=?"
-    assert without_secrets(said) == "ftp://ann@host/a.csv line 2, https://host/b.csv: gone; s3://b/day=?"
+    assert (
+        without_secrets(said)
+        == "ftp://ann@host/a.csv line 2, https://host/b.csv: gone; s3://b/day=?"
+    )

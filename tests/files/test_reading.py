@@ -8,8 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from clickloop import ClickloopError
-from stream.file_join import FileJoin
-from stream.logs import Logs, SortedLogs
+from stream.files.file_join import FileJoin
+from stream.files.logs import Logs, SortedLogs
 from tests.support.reference import reference_join
 from tests.support.traffic import MINUTE, random_events
 

@@ -7,7 +7,7 @@ import pytest
 
 from clickloop.config import Config
 from clickloop.metrics import free_port
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.scoreboard import Scoreboard
 from tests.operating.prometheus import RULES, Prometheus
 from tests.support.browser import rendered
 from tests.support.site import Site

@@ -11,7 +11,7 @@ import pytest
 
 from clickloop.reader import read_to_end
 from infra.scrape import scrape_all
-from simulator.unseen import UnseenAuctions
+from simulator.trials.auction_topic import UnseenAuctions
 from tests.support.reference import in_order
 from tests.support.site import until
 

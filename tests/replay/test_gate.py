@@ -1,7 +1,7 @@
 import pytest
 
 from clickloop.verdict import Delta, Evidence
-from simulator.gate import decide, settle, worth_a_canary
+from simulator.trials.gate import decide, settle, worth_a_canary
 
 
 def evidence(rpm=None, loss=(0, 0.004), requests=5000, **shares):

@@ -17,12 +17,12 @@ from serving.ranking import rank
 from simulator import spool
 from simulator.auction_log import Rebuilder
 from simulator.contenders import Logged, Shadow
-from simulator.gate import decide
 from simulator.logbook import Logbook
-from simulator.market import Market
-from simulator.market_events import MarketEvents
 from simulator.replay import Replay
 from simulator.settings import Setting, grid
+from simulator.synthetic.events import MarketEvents
+from simulator.synthetic.market import Market
+from simulator.trials.gate import decide
 from simulator.whatif import refusal
 from tests.support.traffic import T0
 

@@ -17,12 +17,12 @@ import torch
 from clickloop.events import CLICKS, PAGES
 from clickloop.reader import read_to_end
 from serving.scorer import ModelScorer
-from simulator import shares
-from simulator.consumer import ReplayConsumer
-from simulator.market import Market
-from simulator.market_events import INTERVAL, MarketEvents
-from simulator.standby import Helper, turn_to_decide
-from simulator.trial import Trial, dismiss
+from simulator.synthetic.events import INTERVAL, MarketEvents
+from simulator.synthetic.market import Market
+from simulator.trials import board as shares
+from simulator.trials.consumer import ReplayConsumer
+from simulator.trials.standby import Helper, turn_to_decide
+from simulator.trials.trial import Trial, dismiss
 from tests.support.site import Site, until
 from tests.support.traffic import T0
 from trainer.lock import sole

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from simulator.market import Market
+from simulator.synthetic.market import Market
 from tests.support.site import Site
 
 

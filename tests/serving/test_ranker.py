@@ -25,8 +25,8 @@ from serving.ranker import NoModel, Ranker, in_canary
 from serving.turnstile import Turnstile
 from simulator.auction_log import Rebuilder
 from simulator.logbook import Logbook
-from stream.file_join import FileJoin
-from stream.logs import Event
+from stream.files.file_join import FileJoin
+from stream.files.logs import Event
 from trainer.orders import Rewind
 
 

@@ -9,12 +9,12 @@ from clickloop.producer import Producer
 from serving.ranking import probabilities
 from simulator.auction_log import Rebuilder
 from simulator.contenders import Logged, Version, newest_counters
-from simulator.live_market import Client, LiveMarket
 from simulator.logbook import Logbook
-from simulator.market import Market
 from simulator.replay import Replay
 from simulator.settings import Setting
-from simulator.unseen import auctions_between
+from simulator.synthetic.live import Client, LiveMarket
+from simulator.synthetic.market import Market
+from simulator.trials.auction_topic import auctions_between
 from tests.support.client import Server
 from tests.support.site import until
 from trainer.batch import Collator

@@ -19,7 +19,7 @@ from clickloop.reader import PageReader
 from clickloop.records import Page
 from infra.process import Child
 from infra.scrape import scrape
-from simulator.market import SETTINGS
+from simulator.synthetic.market import SETTINGS
 from tests.support.reference import in_order
 from trainer.registry import Registry
 

@@ -4,8 +4,8 @@ import json
 import random
 
 from clickloop.events import CLICKS, PAGES
-from stream.file_join import FileJoin
-from stream.logs import Event
+from stream.files.file_join import FileJoin
+from stream.files.logs import Event
 
 T0 = 1_700_000_000_000
 MINUTE = 60_000

@@ -25,7 +25,7 @@ from clickloop.reader import read_to_end
 from clickloop.records import Tick, encode
 from tests.support.site import PROGRAMS, until
 from tests.training.test_training import configured, relabelled, train
-from trainer.group import Group
+from trainer.distributed.group import Group
 from trainer.kernels import kernels, plain, touched
 from trainer.learner import Learner
 from trainer.manifest import COUNTERS, SAMPLE

@@ -3,7 +3,7 @@
 from typing import Any
 
 from clickloop.errors import BadRecord
-from stream.cells import Ambiguous, parse_flag, parse_id
+from stream.files.cells import Ambiguous, parse_flag, parse_id
 
 
 class Labels:

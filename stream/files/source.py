@@ -1,7 +1,7 @@
 """`[source]`: users' own columns and nested keys, mapped onto the events.
 
 A row is one of three things: a page with a list of ad maps, as the events have it; a page with a
-list of ad ids; or one shown ad, which `stream.whole_pages` puts together with the rest of its page.
+list of ad ids; or one shown ad, which `whole_pages.py` puts together with the rest of its page.
 """
 
 from collections.abc import Iterable
@@ -13,19 +13,19 @@ from clickloop.config import FeatureKind, FeaturesConfig
 from clickloop.errors import BadRecord, ClickloopError
 from clickloop.events import milliseconds
 from clickloop.source_config import SourceConfig
-from stream.cells import (
+from stream.files.cells import (
     EVENTS,
     exact_id,
-    parse_request,
     parse_list,
     parse_number,
+    parse_request,
     parse_time,
     parse_user,
     unpacked,
 )
-from stream.labels import Labels
-from stream.lookup import KEYS, by_key, column_key, finder
-from stream.lookup import Values as Values
+from stream.files.labels import Labels
+from stream.files.lookup import KEYS, by_key, column_key, finder
+from stream.files.lookup import Values as Values
 
 _NUMBERS = ("slot", "bid", "price", "floor", "pctr", "shadow_pctr", "budget", "propensity")
 _TIMELESS = 10**12  # the rows of a log with no times are a millisecond apart from here

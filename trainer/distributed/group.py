@@ -19,7 +19,7 @@ from torch.distributed.rendezvous import rendezvous
 from clickloop.config import TrainConfig
 from clickloop.errors import ClickloopError, require
 from clickloop.records import encode
-from trainer.ranks import Ranks
+from trainer.distributed.ranks import Ranks
 from trainer.steps import choose_device
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from clickloop.config import Config
 from clickloop.errors import BadRecord
 from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject
+from stream.files.stage import PART, Staged
 from stream.intake import Intake
-from stream.stage import PART, Staged
 
 _decode, _encode = msgspec.json.decode, msgspec.json.encode
 

@@ -12,8 +12,8 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from clickloop.kafka import Kafka
 from clickloop.reader import PageReader, Received
 from clickloop.records import Page
-from trainer.ranks import Ranks
-from trainer.shares import Outline, outlines
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.shares import Outline, outlines
 
 _READ_AHEAD = 10_000  # pages of one rank, while another is behind
 _WAIT = 0.2  # seconds, for a page

@@ -8,7 +8,7 @@ from typing import Any
 from clickloop.errors import ClickloopError
 from clickloop.events import MAX_RECORD_BYTES
 from clickloop.source_config import SourceConfig
-from stream.lookup import column_key
+from stream.files.lookup import column_key
 
 DELIMITERS = ",\t;|\x01"
 TITLE_LINES = 50  # that may stand above a header

@@ -10,7 +10,7 @@ from clickloop.errors import BadRecord
 from clickloop.kafka import Kafka
 from clickloop.producer import Producer
 from clickloop.records import Reject, encode
-from stream.logs import Event
+from stream.files.logs import Event
 
 
 class Feed:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from trainer.batch import Batch
+from trainer.distributed.ranks import Ranks
+from trainer.distributed.shares import Share
 from trainer.kernels import plain, touched
 from trainer.learner import Learner
-from trainer.ranks import Ranks
-from trainer.shares import Share
 from trainer.steps import Logits
 from trainer.table import Table
 

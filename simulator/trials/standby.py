@@ -13,10 +13,10 @@ from clickloop.config import Config
 from clickloop.errors import ClickloopError
 from clickloop.kafka import Kafka
 from clickloop.signals import Signals
-from simulator import metrics
-from simulator.shares import Board, Call
-from simulator.trial import Trial
-from simulator.unseen import auctions_at
+from simulator.trials import metrics
+from simulator.trials.auction_topic import auctions_at
+from simulator.trials.board import Board, Call
+from simulator.trials.trial import Trial
 from trainer.folder import Unreachable
 from trainer.lock import sole
 from trainer.registry import Registry

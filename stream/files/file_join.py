@@ -11,10 +11,10 @@ from clickloop.errors import BadRecord
 from clickloop.events import PAGES
 from clickloop.records import Auction, Reject
 from stream.arrivals import Body
+from stream.files.logs import Event
 from stream.history import Histories
 from stream.intake import Intake
 from stream.join import Join
-from stream.logs import Event
 
 _STEP = 1000  # events between two moves of event time
 

@@ -7,7 +7,7 @@ from typing import get_args
 from prometheus_client import Counter, Gauge, Histogram
 
 from clickloop.verdict import Outcome, Verdict
-from simulator.gate import infidelity
+from simulator.trials.gate import infidelity
 from trainer.manifest import split_name
 from trainer.registry import DamagedVersion, Registry
 

@@ -22,7 +22,7 @@ from clickloop.history import NO_HISTORY
 from clickloop.records import Page
 from trainer.batch import Ints
 from trainer.derived import ad_keys
-from trainer.ranks import Ranks
+from trainer.distributed.ranks import Ranks
 
 _AHEAD = 1000  # pages that a rank joins before the others hear of them
 

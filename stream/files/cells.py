@@ -14,8 +14,8 @@ import msgspec
 
 from clickloop.errors import BadRecord
 from clickloop.events import event_time
-from stream.dates import NUMERIC_DATE, ORDERS, read_date
-from stream.dates import Ambiguous as Ambiguous
+from stream.files.dates import NUMERIC_DATE, ORDERS, read_date
+from stream.files.dates import Ambiguous as Ambiguous
 
 MILLISECONDS_IN = {"d": 86_400_000, "h": 3_600_000, "s": 1000, "ms": 1, "us": 1e-3, "ns": 1e-6}
 ABSENT = frozenset(("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA>", "NaT", "-", "?"))

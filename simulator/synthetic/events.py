@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from clickloop.config import AuctionConfig
 from clickloop.events import CLICKS, PAGES
 from serving.auction import LOST, Placement
-from simulator.market import Market, Traffic
+from simulator.synthetic.market import Market, Traffic
 
 INTERVAL = 100  # milliseconds from one request to the next
 

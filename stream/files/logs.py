@@ -13,15 +13,15 @@ from clickloop.config import Config
 from clickloop.errors import BadRecord, ClickloopError, require
 from clickloop.events import CLICKS, PAGES, user_text
 from clickloop.records import Reject
-from stream.cells import Ambiguous, parse_time
-from stream.click_pages import completed
-from stream.cut import EVERYTHING, Cut
-from stream.paths import find_logs
-from stream.rows import Row, read_rows
-from stream.source import Source
-from stream.stage import LEFT_OUT, PART, Stage, Staged
-from stream.whole_pages import Event as Event
-from stream.whole_pages import WholePages
+from stream.files.cells import Ambiguous, parse_time
+from stream.files.click_pages import completed
+from stream.files.cut import EVERYTHING, Cut
+from stream.files.paths import find_logs
+from stream.files.rows import Row, read_rows
+from stream.files.source import Source
+from stream.files.stage import LEFT_OUT, PART, Stage, Staged
+from stream.files.whole_pages import Event as Event
+from stream.files.whole_pages import WholePages
 
 _COUNTED_PAGES = 50_000  # the first, by user
 

@@ -9,14 +9,14 @@ from clickloop.features import Fields
 from clickloop.records import Auction
 from clickloop.verdict import Canary, Evidence, Outcome, Verdict
 from simulator.auction_log import Rebuilder
-from simulator.canary import Experiment
 from simulator.contenders import Average, Contender, Logged, Shadow, Version, newest_counters
-from simulator.gate import decide, settle, worth_a_canary
 from simulator.logbook import Logbook
 from simulator.memo import Memo
-from simulator.partition_scorer import PartitionScorer
 from simulator.replay import Replay
 from simulator.settings import Setting
+from simulator.trials.canary import Experiment
+from simulator.trials.gate import decide, settle, worth_a_canary
+from simulator.trials.partition_scorer import PartitionScorer
 from trainer.manifest import Manifest, split_name
 from trainer.registry import Registry
 

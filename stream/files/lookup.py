@@ -4,7 +4,7 @@ from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
 
-from stream.cells import unpacked
+from stream.files.cells import unpacked
 
 Values = dict[str, Any]
 

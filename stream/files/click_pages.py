@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from clickloop.errors import BadRecord
-from stream.cut import Cut
-from stream.stage import LEFT_OUT, Stage, Staged
+from stream.files.cut import Cut
+from stream.files.stage import LEFT_OUT, Stage, Staged
 
 
 def completed(click: Staged, stage: Stage, window: int, cut: Cut) -> Staged | None:

@@ -19,9 +19,9 @@ import msgspec
 
 from clickloop.errors import ClickloopError
 from clickloop.records import Auction, unreadable
-from simulator import metrics
 from simulator.memo import Memo
-from simulator.trial import Trial
+from simulator.trials import metrics
+from simulator.trials.trial import Trial
 from trainer.folder import Folder
 
 T = TypeVar("T")

@@ -16,9 +16,9 @@ from fsspec.utils import infer_compression
 
 from clickloop.errors import ClickloopError, require, without_secrets
 from clickloop.source_config import SourceConfig
-from stream.delimited import read_delimited
-from stream.lookup import column_key as column_key
-from stream.paths import is_log, reading
+from stream.files.delimited import read_delimited
+from stream.files.lookup import column_key as column_key
+from stream.files.paths import is_log, reading
 
 _BUFFER = 2**16
 _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
@@ -46,7 +46,13 @@ class LogFile(NamedTuple):
 def open_log(path: str, encoding: str) -> Iterator[LogFile]:
     """A byte-order mark overrides `encoding`."""
     suffixes = [suffix.lower() for suffix in PurePosixPath(path).suffixes] or [""]
-    if suffixes[-1] in (".xlsx", ".xls", ".ods", ".avro", ".orc", ):
+    if suffixes[-1] in (
+        ".xlsx",
+        ".xls",
+        ".ods",
+        ".avro",
+        ".orc",
+    ):
         raise ClickloopError(f"cannot read {path}: save it as CSV, JSON lines or Parquet")
     require(not {".tar", ".tgz"}.intersection(suffixes), f"cannot read {path}: unpack it first")
     with reading(path), fsspec.open(path, "rb", expand=False) as stored:

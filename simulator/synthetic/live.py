@@ -15,8 +15,8 @@ from clickloop.errors import ClickloopError
 from serving.auction import LOST, Placement
 from serving.messages import RankedPage
 from serving.ranker import Ranker
-from simulator.market import Market, Traffic
-from simulator.scoreboard import Round
+from simulator.synthetic.market import Market, Traffic
+from simulator.synthetic.scoreboard import Round
 
 _STEP = 250  # requests of distinct users
 _GUESS = 0.05  # the one click rate that all ads are ranked by until there is a champion

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """A rank on its own. `trainer.group.Group` is one of several."""
+    """A rank on its own. `trainer.distributed.group.Group` is one of several."""
 
     rank, size = 0, 1
 
@@ -62,7 +62,7 @@ def launched(config: TrainConfig) -> Iterator[Ranks]:
     if "RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE
         return
-    from trainer.group import joined  # only now: PyTorch takes seconds to import
+    from trainer.distributed.group import joined  # only now: PyTorch takes seconds to import
 
     with joined(config) as group:
         yield group

@@ -15,12 +15,12 @@ from clickloop.config import Config
 from clickloop.kafka import Kafka
 from clickloop.signals import Signals
 from clickloop.verdict import Verdict
-from simulator import metrics
-from simulator.canary import Experiment
-from simulator.gate import infidelity, next_to_judge
-from simulator.shares import Board, shared
-from simulator.trial import Trial, dismiss
-from simulator.unseen import UnseenAuctions, reader_from_now
+from simulator.trials import metrics
+from simulator.trials.auction_topic import UnseenAuctions, reader_from_now
+from simulator.trials.board import Board, shared
+from simulator.trials.canary import Experiment
+from simulator.trials.gate import infidelity, next_to_judge
+from simulator.trials.trial import Trial, dismiss
 from trainer.manifest import Manifest, split_name
 from trainer.orders import Pointer
 from trainer.registry import DamagedVersion, Registry

@@ -1,0 +1,1 @@
+"""The synthetic market, whose truth is known."""

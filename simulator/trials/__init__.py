@@ -1,0 +1,1 @@
+"""Gives each new version its verdict."""

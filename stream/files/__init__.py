@@ -1,0 +1,1 @@
+"""Users' log files in, events out."""
