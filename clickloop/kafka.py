@@ -31,7 +31,7 @@ from clickloop.topics import (
     topic_shapes,
 )
 
-__all__ = ["LOCAL_PORT", "TIMEOUT", "TOMBSTONE_RETENTION", "Kafka", "Stream"]
+__all__ = ["LOCAL_PORT", "TIMEOUT", "TOMBSTONE_RETENTION", "Kafka", "KafkaAway", "Stream"]
 
 LOCAL_PORT = 19092
 TIMEOUT = 15.0  # seconds, for one request
@@ -39,6 +39,10 @@ TIMEOUT = 15.0  # seconds, for one request
 _SEE_CHECK = "`clickloop check` lists the topics and permissions to ask for"
 
 T = TypeVar("T")
+
+
+class KafkaAway(ClickloopError):
+    """No broker answers, and one may well do so again."""
 
 
 class Kafka:
@@ -109,7 +113,7 @@ class Kafka:
         try:
             topics = self._logged_in().list_topics(timeout=TIMEOUT).topics
         except KafkaException as error:
-            raise ClickloopError(self._unanswered(error.args[0].str())) from None
+            raise KafkaAway(self._unanswered(error.args[0].str())) from None
         return {name: len(topic.partitions) for name, topic in topics.items()}
 
     def _logged_in(self) -> AdminClient:
@@ -140,19 +144,24 @@ class Kafka:
     def offsets(
         self, specs: dict[tuple[str, int], Any], timeout: float = TIMEOUT, committed: bool = False
     ) -> dict[tuple[str, int], int]:
-        """The offset for each partition's `OffsetSpec`. Open transactions count, by default."""
+        """The offset for each partition's `OffsetSpec`. Open transactions count, by default.
+
+        Unless it is given a short `timeout`, it waits out a change of leader.
+        """
         if not specs:
             return {}
-        answers = self.admin.list_offsets(
-            {TopicPartition(*place): spec for place, spec in specs.items()},
-            isolation_level=IsolationLevel["READ_COMMITTED" if committed else "READ_UNCOMMITTED"],
-            request_timeout=timeout,
-        )
-        try:
-            return {(p.topic, p.partition): found.result().offset for p, found in answers.items()}
-        except KafkaException:
-            self._admin = None  # it would go on believing that a partition has no leader
-            raise
+        level = IsolationLevel["READ_COMMITTED" if committed else "READ_UNCOMMITTED"]
+
+        def ask() -> dict[tuple[str, int], int]:
+            wanted = {TopicPartition(*place): spec for place, spec in specs.items()}
+            found = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=timeout)
+            try:
+                return {(p.topic, p.partition): own.result().offset for p, own in found.items()}
+            except KafkaException:
+                self._admin = None  # it would keep its old idea of the leaders
+                raise
+
+        return _patiently(ask) if timeout >= TIMEOUT else ask()
 
     def ends(
         self, places: list[tuple[str, int]], timeout: float = TIMEOUT, committed: bool = False

@@ -9,10 +9,11 @@ import logging
 import time
 
 import msgspec
+from confluent_kafka import KafkaException
 
 from clickloop.announcer import Announcer
 from clickloop.config import Config
-from clickloop.kafka import Kafka
+from clickloop.kafka import Kafka, KafkaAway
 from clickloop.signals import Signals
 from clickloop.verdict import Verdict
 from simulator.trials import metrics
@@ -55,7 +56,13 @@ class ReplayConsumer:
             if waiting:
                 enough = settings.least_requests if draining else settings.requests
                 kept = waiting[-max(1, self._config.train.keep - 1) :]  # safe from the next pruning
-                self._judge(next_to_judge(kept, enough), waiting)
+                try:
+                    self._judge(next_to_judge(kept, enough), waiting)
+                except (KafkaAway, KafkaException) as error:
+                    if draining or "AUTHORIZATION" in str(error):
+                        raise
+                    _log.warning("the trial will start again: %s", error)
+                    time.sleep(1)
             elif draining:
                 return
             else:

@@ -160,6 +160,8 @@ def test_with_kafka_down_it_goes_on_from_local_state_and_logs_later(folder, stoc
         request |= {"time": int(time.time() * 1000)}
         scores = server.ok("/score", request)
         worker.stop()
+        kafka = folder.kafka
+        ends = kafka.ends(places := kafka.places("clicks"))
         cluster.kill(0)
 
         server.child.stop()
@@ -171,6 +173,7 @@ def test_with_kafka_down_it_goes_on_from_local_state_and_logs_later(folder, stoc
         until(lambda: server.metric("waiting_events") == 0)
         assert len(list(read_to_end(folder.kafka, "impressions"))) == 51
         assert server.metric("unlogged_events_total") == 0
+        assert kafka.ends(places) == ends  # a client from before the restart has stale leaders
 
 
 def test_what_cannot_be_held_or_sent_is_counted_and_said(folder, caplog):
