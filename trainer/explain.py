@@ -15,6 +15,8 @@ from trainer.sample import Sample
 
 _PAGES = 3
 _MOST_SCORED = 200_000  # examples, over all the fields that are shuffled
+_USUAL_CROSSES = 400  # past which they set the cost of an example
+_LEAST = 400  # examples, whatever they cost
 
 
 @dataclass
@@ -41,7 +43,9 @@ class Explanation:
 def explain(model: Model, sample: Sample) -> Explanation:
     blueprint, whole = model.blueprint, sample.batch(model.blueprint)
     names = [field.rpartition(":")[0] for field in blueprint.all_fields]
-    latest = np.arange(whole.targets.size)[::-1] < _MOST_SCORED // len(names)
+    crosses = sum(hcnet.get_buffer("members").shape[1] for hcnet in model.hcnets.values())
+    most = max(_LEAST, _MOST_SCORED // len(names) // max(1, crosses // _USUAL_CROSSES))
+    latest = np.arange(whole.targets.size)[::-1] < most
     batch = whole.select(latest, len(blueprint.target_fields))
     usual = _loss(model, batch)
     rises = {n: _loss(model, _shuffled(model, batch, f)) / usual - 1 for f, n in enumerate(names)}
