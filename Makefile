@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/clickloop demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 soak: install
 	$(BIN)/pytest -s --timeout 0 tests/soak_join.py tests/soak_loop.py

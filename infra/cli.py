@@ -1,7 +1,9 @@
 """The `clickloop` command. Each command's code is imported only when it is called."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import logging
@@ -29,6 +31,8 @@ def main(command: Callable[[argparse.Namespace], None] | None = None) -> NoRetur
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(20_000)  # imports and batches make many objects, and few cycles
+    atexit.register(gc.freeze)  # or the last collection would go through all of PyTorch
     parser = build_parser()
     arguments = parser.parse_args()
     if getattr(arguments, "clicks", None) and not arguments.files:

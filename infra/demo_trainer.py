@@ -15,7 +15,7 @@ from simulator.synthetic.scoreboard import Scoreboard
 from trainer.manifest import Manifest
 from trainer.registry import Registry
 
-_PATIENCE = 12.0  # seconds that the next version waits, lest it supersede the spoiled one
+_PATIENCE = 60.0  # seconds that the next version waits, lest it supersede the spoiled one
 
 
 class _Spoiling(Registry):
@@ -30,7 +30,9 @@ class _Spoiling(Registry):
             return
         super().publish(manifest, ((name, _spoil(name, data)) for name, data in files))
         deadline = time.monotonic() + _PATIENCE
-        while self.pointer().judging != manifest.version and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            if manifest.version in (self.pointer().judging, *self.judged()):
+                return
             time.sleep(0.1)
 
 

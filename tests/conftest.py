@@ -1,9 +1,22 @@
+import os
+
 import pytest
 
 from clickloop.config import Config
 from clickloop.metrics import free_port
 from infra.broker import local_broker
 from tests.support.site import Site
+
+_SLOWEST = ("tests/loop/", "tests/worker/", "tests/serving/", "tests/training/")
+
+# The tests run side by side, and idle threads would spin. Their many processes share bytecode.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest go first, so that none is left to run alone at the end."""
+    items.sort(key=lambda item: [not item.nodeid.startswith(folder) for folder in _SLOWEST])
 
 
 @pytest.fixture(scope="session")
