@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from rich.table import Table
@@ -46,6 +47,19 @@ class Summary:
             for model, accuracy in point.accuracy.items():
                 parts.setdefault(model, []).append(accuracy)
         return {model: pooled(accuracies) for model, accuracies in parts.items()}
+
+    def freshness(self, window: int) -> float | None:
+        """Of a live loop: the mean seconds from an event to a champion that has learned it.
+
+        It leaves out the window, and the events that the first champion learned.
+        """
+        learned = {name: m.position.last[0] for m in self.manifests for name in m.names()}
+        crownings = [(v.time, learned[v.model]) for v in self.verdicts if v.verdict == "promote"]
+        waited = span = 0.0
+        for (_, start), (time, end) in pairwise(crownings):
+            waited += (end - start) * (time - (start + end) / 2 - window)
+            span += end - start
+        return waited / span / 1000 if span else None
 
     def json(self) -> dict[str, Any]:
         return {

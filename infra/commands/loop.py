@@ -6,6 +6,7 @@ import os
 import time
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from clickloop.config_file import load_config
 from clickloop.kafka import LOCAL_PORT, Kafka
@@ -94,12 +95,20 @@ def run_loop(
     if rejects.count:
         _log.warning("%s", rejects.describe("Kafka (see `clickloop rejects`)"))
     stages = board.stages() if (board := Scoreboard.read(config.home)) else {}
+    freshness = summary.freshness(config.join.window) if stages else None
     if as_json:
-        print_json(summary.json() | {"report": str(report)} | ({"rpm": stages} if stages else {}))
+        live = {"rpm": stages, "freshness_seconds": freshness} if stages else {}
+        print_json(summary.json() | {"report": str(report)} | live)
     else:
         sides = list(dict.fromkeys(side for rpms in stages.values() for side in rpms))
         rows = [[k, *(f"{v[s]:,.0f}" if s in v else "" for s in sides)] for k, v in stages.items()]
-        truth = [table(["true RPM", *(f">{side}" for side in sides)], rows)] * bool(stages)
+        truth: list[Any] = [table(["true RPM", *(f">{side}" for side in sides)], rows)] * bool(
+            stages
+        )
+        if freshness:
+            truth.append(
+                f"A click reached a champion {freshness:.0f} s after its window, on average."
+            )
         show(*summary.parts(), *truth, f"Took {time.monotonic() - started:.0f} s. Report: {report}")
     if drive and signals.stop:
         raise KeyboardInterrupt
