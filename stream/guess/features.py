@@ -113,7 +113,9 @@ def _side(column: Column, roles: Roles) -> str:
         return "context" if column.name.startswith("context.") else "ad"
     request = roles.taken.get("request_id")
     on_pages = column.depends_on(request.texts) if request else None
-    if on_pages is not None and on_pages < 1:
+    # Where hardly any request comes twice, those that do may be faults in the log.
+    stray = request and request.distinct > 0.98 and names.NOT_THE_AD.search(column.words)
+    if on_pages is not None and on_pages < 1 and not stray:
         return "ad"
     if request and request.distinct < 0.8:
         return "context"

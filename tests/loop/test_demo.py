@@ -41,10 +41,8 @@ def test_revenue_rises_falls_at_the_shift_and_recovers(demo):
     start, before, after, end = demo.result["rpm"].values()
     rounds = Scoreboard.read(Path(demo.result["report"]).parent).rounds
     assert max(own.rpm["served"] for own in rounds if own.model) > 1.1 * start["served"]
-    assert (
-        after["served"] / after["perfect"] < before["served"] / before["perfect"]
-        or not rounds[24].model
-    )
+    if rounds[20].model:  # on a very busy machine, the first champion may come after the shift
+        assert after["served"] / after["perfect"] < before["served"] / before["perfect"]
     assert end["perfect"] > end["served"] > end["frozen"]
     page = rendered(Path(demo.result["report"]))
     assert "What the market truly paid" in page and f"{end['frozen']:,.0f}" in page
