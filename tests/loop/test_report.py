@@ -8,7 +8,11 @@ def test_the_report_draws_curves_and_kpis_and_keeps_text_as_text(folder, market_
     registry = folder.for_market()
     folder.run("report", "--out", "empty.html")
     assert "No version has been published" in rendered(folder.path / "empty.html")
-    folder.run("train", *market_logs)
+    logs = []
+    for path in market_logs[::2]:  # with markup in every ad's id, and in a field's values
+        text = path.read_text().replace('"ad0', f'"{MARKUP}').replace('"ios"', f'"{MARKUP}"')
+        logs.append(folder.write(path.name, text))
+    folder.run("train", logs[0], "--clicks", logs[1])
     values = dict.fromkeys([*KPIS, "log_loss"], 1.0)
     evidence = Evidence(9000, 900, values, values, dict.fromkeys(values, Delta(0.02, 0.01, 0.03)))
     registry.record(2, [Verdict(1, "dstn/2", MARKUP, "promote", MARKUP, 0, evidence)])
@@ -19,4 +23,4 @@ def test_the_report_draws_curves_and_kpis_and_keeps_text_as_text(folder, market_
     assert "What version 3 relies on" in page and "examples that came after" in page
     assert (page.count('class="importance"'), page.count('class="attention"')) == (2, 3)
     assert all(text in page for text in ("ad.ad_id", "unclicked ads", "HCNet's attention"))
-    assert "&lt;img" in page and not any(tag in page for tag in ("<img", "<script", "<link"))
+    assert page.count("&lt;img") > 10 and not any(tag in page for tag in ("<img", "<script", "<link"))
