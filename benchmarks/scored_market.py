@@ -15,10 +15,11 @@ from benchmarks.world import CONFIG, STEP, true_kpis, true_rates
 from clickloop.config import AuctionConfig
 from clickloop.duration import UNITS
 from serving.auction import LOST, Bids, Floats, Ints, Placement, in_page_order, run_auction
-from serving.ranking import Requests, probabilities
 from simulator.auction_log import AuctionLog, key_of
+from simulator.requests import Requests
 from simulator.settings import Setting
 from simulator.synthetic.market import CAMPAIGNS, Market, Traffic
+from trainer.logits import probabilities
 
 KINDS = ("more_data", "better_features", "overfit", "noisy", "forgot_bad_ads")
 _START, _INTERVAL = 19_700 * UNITS["d"], 2000

@@ -11,9 +11,9 @@ import safetensors.torch
 from benchmarks.world import CONFIG, STEP, World, true_kpis, true_rates
 from clickloop.config import Config
 from serving.auction import LOST, Placement, in_page_order, run_auction
-from serving.scorer import ModelScorer
 from simulator.auction_log import AuctionLog, Rebuilder
 from simulator.contenders import Version
+from simulator.scorer import ModelScorer
 from simulator.synthetic.market import Traffic
 from trainer.derived import Counters
 from trainer.lineup import Lineup

@@ -1,6 +1,5 @@
 """Sends an ad server's impressions and clicks to Kafka."""
 
-import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Self
@@ -12,6 +11,7 @@ from confluent_kafka import KafkaError, Message
 from clickloop import events
 from clickloop.config import Config
 from clickloop.config_file import load_config
+from clickloop.duration import wall_time
 from clickloop.errors import BadRecord, ClickloopError
 from clickloop.kafka import Kafka
 
@@ -50,7 +50,7 @@ class Producer:
 
     def send(self, kind: int, event: Mapping[str, Any]) -> None:
         """Sends an event of either kind: `events.PAGES` or `events.CLICKS`."""
-        data = self._pack({"time": time.time_ns() // 10**6, **event})
+        data = self._pack({"time": wall_time(), **event})
         checked = self._decoders[kind](data)
         events.event_time(checked.time)
         key = events.partition_key(checked.user_id, checked.request_id)

@@ -1,9 +1,8 @@
 """Times as users type them on the command line."""
 
 import contextlib
-import time
 
-from clickloop.duration import parse_duration
+from clickloop.duration import parse_duration, wall_time
 from clickloop.errors import BadRecord, ClickloopError, require
 from clickloop.events import milliseconds
 
@@ -17,7 +16,7 @@ def time_span(start: str | None, end: str | None, option: str) -> tuple[int, int
 def _time(text: str, option: str) -> int:
     """ISO 8601, epoch milliseconds, "now", or a duration before now."""
     with contextlib.suppress(ValueError):
-        return time.time_ns() // 10**6 - (0 if text == "now" else parse_duration(text))
+        return wall_time() - (0 if text == "now" else parse_duration(text))
     with contextlib.suppress(BadRecord):
         if (moment := milliseconds(text)) >= 10**11:
             return moment

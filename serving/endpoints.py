@@ -11,6 +11,7 @@ import prometheus_client
 from aiohttp import web
 
 from clickloop.config import Config
+from clickloop.duration import wall_time
 from clickloop.errors import BadRecord
 from clickloop.events import (
     CLICKS,
@@ -123,7 +124,7 @@ class Endpoints:
             "request_id": id_text(click.request_id, "request_id"),
             "user_id": id_text(click.user_id, "user_id") or None,
             "ad_id": id_text(click.ad_id, "ad_id"),
-            "time": time.time_ns() // 10**6 if click.time is None else event_time(click.time),
+            "time": wall_time() if click.time is None else event_time(click.time),
         }
         key = partition_key(click.user_id, click.request_id)
         if self._outbox.send(CLICKS, key, impression.pack(event, self._config.kafka.format)):

@@ -19,10 +19,10 @@ from clickloop.kafka_config import Encoding
 from clickloop.records import Page
 from serving.auction import Floats, Ints
 from serving.fused import Fused, Logits, can_fuse
-from serving.ranking import probabilities
 from trainer.batch import Collator
 from trainer.blueprint import Blueprint
 from trainer.derived import Counters, ad_keys, ids_of
+from trainer.logits import probabilities
 from trainer.manifest import split_name
 from trainer.model import Model
 from trainer.models import build
@@ -100,10 +100,10 @@ class PageScorer:
             ids, derived = ids_of(values), values.tolist()
         spans = list(starmap(slice, pairwise(accumulate(sizes, initial=0))))
         logits, later = self._logits(pages, spans, ids)
-        pctrs = _pctrs(logits)
+        pctrs = probabilities(logits)
 
         def beneath(number: int, above: bytes) -> Floats:
-            return _pctrs(later(number, above)) if sizes[number] else pctrs[:0]
+            return probabilities(later(number, above)) if sizes[number] else pctrs[:0]
 
         return [
             Passes(pctrs[span], partial(beneath, number), derived and derived[span])
@@ -135,7 +135,3 @@ def _unfused(model: Model) -> Callable[[list[Page], list[slice], Ints | None], L
         return logits(pages, derived, b""), beneath
 
     return score
-
-
-def _pctrs(logits: Any) -> Floats:
-    return probabilities(logits.astype(np.float64))

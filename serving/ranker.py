@@ -14,6 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from clickloop.config import Config
 from clickloop.config_file import load_config
+from clickloop.duration import wall_time
 from clickloop.errors import BadRecord, ClickloopError
 from clickloop.events import Decoder, event_time
 from clickloop.history import NO_HISTORY, History, Showings
@@ -147,7 +148,7 @@ class Ranker:
         return UserHistory(user_id, listed(visit.past.clicked), listed(visit.past.unclicked))
 
     def _visit(self, request: ScoreRequest | RankRequest) -> Visit:
-        now = time.time_ns() // 10**6 if request.time is None else event_time(request.time)
+        now = wall_time() if request.time is None else event_time(request.time)
         user_id = id_text(request.user_id, "user_id")
         stored = user_id and self._histories and self._histories(user_id)
         past = _decode_history(stored) if stored else NO_HISTORY

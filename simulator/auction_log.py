@@ -21,7 +21,7 @@ from clickloop.features import Fields, Hasher
 from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
 from serving.auction import LOST, Bids, Floats, Ints
-from serving.ranking import Requests
+from simulator.requests import Requests
 from trainer.derived import Counters, ad_keys, ids_of, shown_entries
 
 NONE = 0

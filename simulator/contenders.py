@@ -8,15 +8,15 @@ import numpy as np
 import safetensors.numpy
 
 from serving.auction import Floats, Ints
-from serving.ranking import probabilities
 from simulator.auction_log import AuctionLog
 from simulator.memo import Memo, recall
 from trainer.derived import Counters
+from trainer.logits import probabilities
 from trainer.manifest import COUNTERS, Manifest
 from trainer.registry import Registry
 
 if TYPE_CHECKING:
-    from serving.scorer import ModelScorer
+    from simulator.scorer import ModelScorer
 
 
 class Contender(Protocol):
@@ -79,7 +79,7 @@ class Version:
     @classmethod
     def load(cls, registry: Registry, manifest: Manifest, name: str) -> "Version":
         # Only now, since PyTorch takes seconds to load and logged scores need none of it.
-        from serving.scorer import ModelScorer
+        from simulator.scorer import ModelScorer
         from trainer.models import load
 
         return cls(name, ModelScorer(load(registry, manifest, name.partition("/")[0])))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from serving.auction import Floats, Ints
-from serving.ranking import probabilities
 from simulator.probit import probit_rates
 from simulator.trees import tree_rates
+from trainer.logits import probabilities
 
 SLOT_SHOWINGS = 30  # that a slot needs in the log to have an effect of its own
 _MOST_KINDS = 10  # of slot

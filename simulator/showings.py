@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from serving.auction import Floats, Ints
-from serving.ranking import probabilities
 from simulator.contenders import Contender
 from simulator.estimates import CLUSTERS
 from simulator.judge import Facts, logits
 from simulator.logbook import Logbook
 from simulator.sheet import Sheet
+from trainer.logits import probabilities
 
 _MOST = 1_500_000  # past which a sample is taken
 

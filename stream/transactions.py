@@ -9,6 +9,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
+from clickloop.duration import wall_time
 from clickloop.kafka import TIMEOUT, Kafka, Stream
 from stream.partition import Checkpoint
 
@@ -50,7 +51,7 @@ class Writer:
     def write(self, number: int, checkpoint: Checkpoint) -> None:
         """Adds a partition's checkpoint to the open transaction, or to a new one."""
         # A page has one timestamp in `examples` and `auctions`, by which replay finds it.
-        produce, stamp = self._producer.produce, time.time_ns() // 10**6
+        produce, stamp = self._producer.produce, wall_time()
         for stream in OUTPUTS:
             topic, writes = self._kafka.topic(stream), getattr(checkpoint, stream)
             if writes:

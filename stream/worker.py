@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from clickloop.config import Config
+from clickloop.duration import wall_time
 from clickloop.errors import ClickloopError
 from clickloop.kafka import TIMEOUT, Kafka
 from clickloop.reader import end_offset
@@ -225,7 +226,7 @@ class Worker:
 
     def _advance(self) -> None:
         for number, (partition, _) in self._owned.items():
-            while not partition.advance(_now()):
+            while not partition.advance(wall_time()):
                 self._commit()
             assert self._clients is not None
             self._clients[1].write(number, partition.emit())  # while its memory is still cached
@@ -244,7 +245,7 @@ class Worker:
 
     def _probe(self) -> None:
         """Asks the broker where the inputs end: only its word shows that a topic is quiet."""
-        now, inputs = _now(), self._kafka.inputs
+        now, inputs = wall_time(), self._kafka.inputs
         try:
             ends = self._kafka.ends(list(itertools.product(inputs, self._owned)), timeout=2)
         except KafkaException:
@@ -304,10 +305,6 @@ def _callback(work: Callable[..., None]) -> Callable[..., None]:
             raise KafkaException(*error.args) from None
 
     return call
-
-
-def _now() -> int:
-    return time.time_ns() // 10**6
 
 
 def _identity(folder: Path) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.batch import Batch
+from trainer.logits import probabilities
 
 _LEAST_BATCHES = 20  # with fewer, the earlier predictions are no better than the last
 _EXAMPLES = 4000  # that are scored again, at most, but for one batch
@@ -33,13 +34,9 @@ class Level:
         if self._batches < _LEAST_BATCHES:
             return np.zeros(len(self._kept[0][1]))
         kept = self._kept[1:] or self._kept  # a new line's first batch is a guess
-        then = _rates(np.hstack([logits for _, logits in kept])).sum(1)
+        then = probabilities(np.hstack([logits for _, logits in kept])).sum(1)
         logits, shifts = np.hstack([score(batch) for batch, _ in kept]), np.zeros(len(then))
         for _ in range(8):  # Newton's method
-            now = _rates(logits + shifts[:, None])
+            now = probabilities(logits + shifts[:, None])
             shifts += ((then - now.sum(1)) / ((now * (1 - now)).sum(1) + 1e-9)).clip(-0.5, 0.5)
         return shifts
-
-
-def _rates(logits: NDArray[np.floating]) -> NDArray[np.float64]:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(np.float64))))

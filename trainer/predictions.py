@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickloop.records import Page
+from trainer.logits import probabilities
 
 
 def _as_text(value: str) -> str:
@@ -33,13 +34,12 @@ class Predictions:
                 self._file.truncate(0)
             self._writer.writerow(self._header)
             self._header = []
-        probabilities = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
         self._writer.writerows(
             zip(
                 [text for page in pages for text in [_as_text(page.request_id)] * len(page.ad_ids)],
                 [_as_text(ad_id) for page in pages for ad_id in page.ad_ids],
                 b"".join([page.labels for page in pages]),
-                *([f"{p:.7g}" for p in scores] for scores in probabilities.tolist()),
+                *([f"{p:.7g}" for p in scores] for scores in probabilities(logits).tolist()),
                 strict=True,
             )
         )

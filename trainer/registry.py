@@ -9,7 +9,6 @@ shares/                   what replay's consumers pass each other during a trial
 """
 
 import contextlib
-import time
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -17,7 +16,7 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from clickloop.config import Config
-from clickloop.duration import UNITS
+from clickloop.duration import UNITS, wall_time
 from clickloop.errors import ClickloopError, require
 from clickloop.records import unreadable
 from clickloop.verdict import Verdict
@@ -104,7 +103,7 @@ class Registry:
 
     def prune(self, keep: int, days: int) -> None:
         """Deletes the files of all but the newest, the protected, and each recent day's first."""
-        orders, today = self.orders(), time.time_ns() // 10**6 // UNITS["d"]
+        orders, today = self.orders(), wall_time() // UNITS["d"]
         protected = self.pointer().protected() | {r.version for r in orders.rewinds[-1:]}
         kept_days = set()
         for version in self.folder.numbers("versions")[:-keep]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickloop.config import Config
+from clickloop.duration import wall_time
 from clickloop.errors import require
 from clickloop.features import Fields
 from clickloop.records import Page
@@ -146,7 +147,7 @@ class Training:
                 format=2,
                 version=self.publisher.last_version + 1,
                 parent=self.newest.version if self.newest else None,
-                published=time.time_ns() // 10**6,
+                published=wall_time(),
                 blueprints=self.lineup.blueprints,
                 position=copy.deepcopy(self.position),
                 examples=self.examples,

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import time
 from argparse import Namespace
 
 import filelock
 
 from clickloop.config_file import FILE_VARIABLE, PREFIX, load_config
+from clickloop.duration import wall_time
 from clickloop.errors import ClickloopError
 from clickloop.metrics import free_port
 from clickloop.producer import Producer
@@ -71,7 +71,7 @@ def demo(arguments: Namespace) -> None:
             supervisor.wait_for_services()
             supervisor.feed(["market", "--live", *limits], "users are calling /rank")
             supervisor.end_server()
-            Producer(load_config(environ)).end_feed(time.time_ns() // 10**6)
+            Producer(load_config(environ)).end_feed(wall_time())
             supervisor.drain()
 
         services = SERVICES | {"trainer": (*PYTHON, "infra.demo_trainer", "train")}

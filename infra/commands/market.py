@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from clickloop.config_file import load_config
+from clickloop.duration import wall_time
 from clickloop.errors import ClickloopError, require
 from clickloop.events import PAGES
 from clickloop.producer import Producer
@@ -27,7 +28,7 @@ def market(arguments: Namespace) -> None:
         play(arguments)
         return
     config = load_config()
-    start = time.time_ns() // 10**6 - arguments.requests * INTERVAL - _LAST_CLICK
+    start = wall_time() - arguments.requests * INTERVAL - _LAST_CLICK
     source = MarketEvents(Market(abs(arguments.seed)), config.auction, start)
     events = source.stream(arguments.requests)
     if arguments.rate:

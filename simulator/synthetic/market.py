@@ -13,7 +13,7 @@ import numpy as np
 
 from clickloop.config import AuctionConfig
 from serving.auction import LOST, Bids, Floats, Ints, Placement, in_page_order, run_auction
-from serving.ranking import probabilities
+from trainer.logits import probabilities
 
 SETTINGS = """\
 [features]

@@ -13,6 +13,7 @@ from confluent_kafka import KafkaException
 
 from clickloop.announcer import Announcer
 from clickloop.config import Config
+from clickloop.duration import wall_time
 from clickloop.kafka import Kafka, KafkaAway
 from clickloop.signals import Signals
 from clickloop.verdict import Verdict
@@ -152,7 +153,7 @@ class ReplayConsumer:
 
     def _canary(self, challenger: str, obeyed: int) -> Experiment:
         """Has the server try a challenger, until enough of its pages have come or the deadline."""
-        config, started = self._config, time.time_ns() // 10**6
+        config, started = self._config, wall_time()
         deadline = started + config.join.window + config.replay.deadline
         experiment = Experiment(challenger, config.auction.mainline_slots, config.replay.requests)
         untried = 0  # pages that no server gave the challenger a share of

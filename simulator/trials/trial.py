@@ -1,10 +1,10 @@
 """One version's trial: each of its models against the champion of the moment."""
 
-import time
 from collections.abc import Sequence
 from itertools import takewhile
 
 from clickloop.config import Config
+from clickloop.duration import wall_time
 from clickloop.features import Fields
 from clickloop.records import Auction
 from clickloop.verdict import Canary, Evidence, Outcome, Verdict
@@ -147,4 +147,4 @@ def _succeeds(challenger: Version, champion: Contender) -> bool:
 
 
 def _verdict(name: str, against: str, outcome: Outcome, why: str, evidence: Evidence) -> Verdict:
-    return Verdict(1, name, against, outcome, why, time.time_ns() // 10**6, evidence)
+    return Verdict(1, name, against, outcome, why, wall_time(), evidence)

@@ -16,6 +16,7 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from clickloop.config import Config
+from clickloop.duration import wall_time
 from clickloop.errors import ClickloopError
 from clickloop.events import END_MARKER, PULSE_MARKER
 from clickloop.kafka import TIMEOUT, Kafka
@@ -109,10 +110,10 @@ class Adapter:
     def _pump(self, signals: Signals) -> bool:
         """Returns false if it must start again, because the topics have changed."""
         reshaper, probed = self._reshaper, 0
-        committed = recounted = _now()
+        committed = recounted = wall_time()
         while not signals.stop:
             self._take(self._consumer.consume(_BATCH, 0.1))
-            now, answered = _now(), False
+            now, answered = wall_time(), False
             event_time = reshaper.advance(now)
             if now - probed >= _PROBE:
                 probed, answered = now, self._probe(now)
@@ -128,7 +129,7 @@ class Adapter:
             if answered and now - committed >= _COMMIT:
                 metrics.TIME.set(max(0, event_time) / 1000)
                 self._commit()
-                committed = _now()
+                committed = wall_time()
             if answered and now - recounted >= _RECOUNT:
                 recounted = now
                 lanes = present_lanes(self._config, self._kafka)
@@ -148,7 +149,7 @@ class Adapter:
                 runs[place].append(message)
         for place, run in runs.items():
             lane = self._lanes[place]
-            self._reshaper.add(lane, [as_record(m) for m in run if not m.error()], _now())
+            self._reshaper.add(lane, [as_record(m) for m in run if not m.error()], wall_time())
             if run[-1].error():  # the end may lie past markers and aborted records
                 lane.position = max(lane.position, run[-1].offset() or 0)
 
@@ -191,13 +192,13 @@ class Adapter:
 
     def _commit(self) -> None:
         checkpoint = self._reshaper.checkpoint()
-        pulse = self._flowing and not self._silent and _now() - self._pulsed >= _PULSE
+        pulse = self._flowing and not self._silent and wall_time() - self._pulsed >= _PULSE
         if checkpoint or pulse:
             checkpoint = checkpoint or Checkpoint([], 0, [], [], Counter())
             self._producer.begin_transaction()
             self._write(checkpoint)
             if pulse:
-                self._pulsed, self._pulsed_time = _now(), self._time
+                self._pulsed, self._pulsed_time = wall_time(), self._time
                 for number in range(self._partitions):
                     self._producer.produce(self._kafka.inputs[0], PULSE_MARKER, None, number)
             self._producer.commit_transaction(TIMEOUT)
@@ -222,7 +223,3 @@ class Adapter:
             for topic in kafka.inputs:
                 for number in range(self._partitions):
                     produce(topic, END_MARKER + b"%d" % checkpoint.end_of_feed, None, number)
-
-
-def _now() -> int:
-    return time.time_ns() // 10**6

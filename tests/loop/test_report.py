@@ -23,4 +23,6 @@ def test_the_report_draws_curves_and_kpis_and_keeps_text_as_text(folder, market_
     assert "What version 3 relies on" in page and "examples that came after" in page
     assert (page.count('class="importance"'), page.count('class="attention"')) == (2, 3)
     assert all(text in page for text in ("ad.ad_id", "unclicked ads", "HCNet's attention"))
-    assert page.count("&lt;img") > 10 and not any(tag in page for tag in ("<img", "<script", "<link"))
+    assert page.count("&lt;img") > 10 and not any(
+        tag in page for tag in ("<img", "<script", "<link")
+    )

@@ -12,8 +12,7 @@ from benchmarks.world import CONFIG, World
 from clickloop.config import AuctionConfig, TrainConfig
 from clickloop.events import PAGES
 from clickloop.model_config import ModelConfig
-from serving.auction import LOST, Placement
-from serving.ranking import rank
+from serving.auction import LOST, Placement, in_page_order, run_auction
 from simulator import spool
 from simulator.auction_log import Rebuilder
 from simulator.contenders import Logged, Shadow
@@ -25,6 +24,7 @@ from simulator.synthetic.market import Market
 from simulator.trials.gate import decide
 from simulator.whatif import refusal
 from tests.support.traffic import T0
+from trainer.logits import probabilities
 
 AUCTION = CONFIG.auction
 CHALLENGE = Setting(challenger=True)
@@ -138,6 +138,14 @@ def test_a_log_on_disk_gives_what_one_in_memory_does(limited, monkeypatch):
 def served():
     small = ModelConfig(rows=2**14, codewords=2**14, layers=(16,), attention=8)
     return Served.make(0, (2000, 3000), 3000, replace(CONFIG, model=small, train=TrainConfig()))
+
+
+def rank(config, requests, scorer):
+    def score(slots):
+        waiting, winners = np.flatnonzero(slots == LOST), in_page_order(requests.bids, slots)
+        return probabilities(scorer.logits(requests, waiting, winners))
+
+    return run_auction(config, requests.bids, score, config.passes if scorer.reads_ads_above else 1)
 
 
 @pytest.mark.parametrize("passes", [1, 2, 3, 9])

@@ -16,7 +16,7 @@ import torch
 
 from clickloop.events import CLICKS, PAGES
 from clickloop.reader import read_to_end
-from serving.scorer import ModelScorer
+from simulator.scorer import ModelScorer
 from simulator.synthetic.events import INTERVAL, MarketEvents
 from simulator.synthetic.market import Market
 from simulator.trials import board as shares

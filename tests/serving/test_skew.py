@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from clickloop.producer import Producer
-from serving.ranking import probabilities
 from simulator.auction_log import Rebuilder
 from simulator.contenders import Logged, Version, newest_counters
 from simulator.logbook import Logbook
@@ -19,6 +18,7 @@ from tests.support.client import Server
 from tests.support.site import until
 from trainer.batch import Collator
 from trainer.derived import Counters
+from trainer.logits import probabilities
 
 
 def test_training_and_replay_compute_what_was_served(site, stock):

@@ -155,5 +155,5 @@ def test_the_scorecard_is_the_exact_auc_and_log_loss():
 
 def test_model_code_imports_with_no_kafka():
     program = "import sys; sys.modules['confluent_kafka'] = None\n"
-    program += "import trainer.training, serving.scorer"
+    program += "import trainer.training, serving.ranker"
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0

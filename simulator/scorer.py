@@ -1,4 +1,4 @@
-"""Scores requests' candidates with a version's model."""
+"""Scores many requests' candidates with a version's model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from serving.auction import Floats, Ints
-from serving.ranking import Requests
+from simulator.requests import Requests
 from trainer.batch import Collator
 from trainer.model import Model
 
@@ -36,6 +36,10 @@ class ModelScorer:
 
     @torch.inference_mode()
     def logits(self, requests: Requests, chosen: Ints, above: Ints | None = None) -> Floats:
+        """The top-slot logits of some candidates, which are listed by request.
+
+        They stand beneath the candidates `above`. Without those, they are pages, top first.
+        """
         ads = _by_request(requests, chosen)
         parts = zip(requests.contexts, ads, requests.clicked, requests.unclicked, strict=True)
         slates = [_Slate(*part) for part in parts]
