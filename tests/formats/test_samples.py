@@ -15,7 +15,7 @@ from clickloop.records import Auction, Page, Reject, Tick
 from serving.ranker import Ranker
 from simulator.auction_log import Rebuilder
 from simulator.logbook import Logbook
-from simulator.scoreboard import Scoreboard
+from simulator.synthetic.scoreboard import Scoreboard
 from stream.adapter.reshaper import read_progress
 from stream.intake import Intake
 from stream.partition import Partition
