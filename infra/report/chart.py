@@ -62,7 +62,9 @@ class Chart:
     limit: float | None = None  # an x to draw a line at
     width: int = 380
     height: int = 230
-    flags: list[tuple[float, str]] = field(default_factory=list)  # labels along the bottom
+    flags: list[tuple[float, str]] = field(
+        default_factory=list
+    )  # labels that stand on the zero line
 
     left: ClassVar = 52
     top: ClassVar = 8
