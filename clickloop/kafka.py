@@ -84,7 +84,9 @@ class Kafka:
             "linger.ms": 20,
             "message.max.bytes": MAX_MESSAGE_BYTES,
         }
-        producer: Producer = self._client(CandidProducer, defaults | (settings or {}))
+        login = self._login
+        producer: CandidProducer = self._client(CandidProducer, defaults | (settings or {}))
+        producer.last_words = lambda: login.fatal
         return producer
 
     def consumer(self, settings: dict[str, Any] | None = None) -> Consumer:

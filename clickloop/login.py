@@ -24,6 +24,7 @@ class Login:
         self._config = config
         self._tokens: Tokens | None = None
         self._warned = -_WARNING_INTERVAL
+        self.fatal = ""
         self.refusal: str | None = None  # a failure that trying again will not mend
         self.trouble: str | None = None  # the last failure of any other connection
 
@@ -46,7 +47,10 @@ class Login:
 
     def log(self, level: int, template: str, *values: object) -> None:
         """Stands in for a logger, as librdkafka's."""
-        _log.getChild("kafka").log(level, "%s", self.redact(template % values))
+        text = self.redact(template % values)
+        if "Fatal error: " in text:
+            self.fatal = text.partition("Fatal error: ")[2]
+        _log.getChild("kafka").log(level, "%s", text)
 
     def note(self, error: KafkaError) -> None:
         """Takes the errors that librdkafka reports on the side, while it keeps on trying."""

@@ -38,7 +38,7 @@ def test_the_docs_say_what_to_do_for_each_alert_and_each_problem_in_status():
 
 
 def test_rules_and_panels_name_only_metrics_that_exist(tmp_path):
-    for package in ("stream", "stream.adapter", "trainer", "simulator", "serving"):
+    for package in ("stream", "stream.adapter", "trainer", "simulator.trials", "serving"):
         importlib.import_module(f"{package}.metrics")
     text = prometheus_client.generate_latest(metrics_registry(Config(home=tmp_path))).decode()
     served = set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))

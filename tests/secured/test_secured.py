@@ -233,6 +233,12 @@ def test_a_producer_that_may_not_write_says_so(site, cluster):
     with pytest.raises(ClickloopError, match="uthoriz"), Producer(site.config) as producer:
         producer.impression(page("1", "u", 0, "a"))
 
+    def swallowed():
+        raise SystemError("returned NULL without setting an exception")
+
+    with pytest.raises(ClickloopError, match=r"uthoriz.*clickloop check"):  # as happens by chance
+        producer._producer._unmasked(swallowed, (), {})
+
 
 def test_a_token_is_renewed_for_a_client_that_nobody_polls(site, cluster):
     cluster.allow("brief", [{"resource": "topic", "name": "renewal", "operation": "Read"}])
