@@ -11,7 +11,7 @@ import torch
 
 from benchmarks import train_command
 from benchmarks.shapes import PAPER_SHAPES, Shape
-from benchmarks.train_peers import Contestant, fuxictr_din, plain_memonet
+from benchmarks.train_peers import Contestant, fuxictr_din, plain
 from benchmarks.world import CONFIG, World
 from clickloop.config import TrainConfig
 from trainer.batch import Collator
@@ -19,7 +19,7 @@ from trainer.blueprint import Blueprint
 from trainer.learner import Learner
 from trainer.lineup import Lineup
 
-_PEERS = {"dstn": ("dstn_vs_fuxictr", fuxictr_din), "memonet": ("memonet_vs_plain", plain_memonet)}
+_PEERS = {"dstn": ("dstn_vs_fuxictr", fuxictr_din), "memonet": ("memonet_vs_plain", plain)}
 _OTHER_SHAPES = {
     "dstn": [Shape(6, 4, embedding=32, history=5), Shape(40, 20, embedding=8, history=2)],
     "memonet": [Shape(8, 8, embedding=32), Shape(30, 30, embedding=4)],

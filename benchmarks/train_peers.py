@@ -10,8 +10,9 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
 
 from benchmarks import peer_packages
+from benchmarks.peers.plain_dstn import PlainDSTN
 from benchmarks.peers.plain_memonet import PlainMemoNet
-from trainer.batch import Bags, Batch
+from trainer.batch import Auxiliary, Bags, Batch
 from trainer.blueprint import Blueprint
 
 
@@ -37,17 +38,39 @@ def _stepper(model: nn.Module, loss: Callable[[Any], torch.Tensor]) -> Callable[
     return step
 
 
-def plain_memonet(blueprint: Blueprint) -> Contestant:
-    model, rows = PlainMemoNet(len(blueprint.all_fields), blueprint.model), blueprint.model.rows
+def _lists(kind: Auxiliary, examples: int, rows: int) -> np.ndarray:
+    """Each example's ads of one kind, padded to the longest list."""
+    ads = _ids(kind.ads, rows)
+    places = np.arange(len(kind.example)) - np.searchsorted(kind.example, kind.example)
+    lists = np.zeros((examples, places.max() + 1, ads.shape[1]), np.int64)
+    lists[kind.example, places] = ads[kind.ad]
+    return lists
+
+
+def plain(blueprint: Blueprint, device: str = "cpu", sparse: bool = True) -> Contestant:
+    """DSTN or MemoNet. Batches wait in the host's memory, pinned if there is a GPU to go to."""
+    config, fields = blueprint.model, len(blueprint.all_fields)
+    dstn, rows = config.backbone == "dstn", config.rows
+    model = (
+        PlainDSTN(fields, len(blueprint.fields.ad), config)
+        if dstn
+        else PlainMemoNet(fields, config)
+    )
+    for module in model.to(device).modules():
+        if isinstance(module, nn.Embedding):
+            module.sparse = sparse
 
     def prepare(batch: Batch) -> Any:
         ids = np.hstack([_ids(batch.contexts, rows)[batch.page], _ids(batch.targets, rows)])
-        return torch.from_numpy(ids), torch.from_numpy(batch.labels).float()
+        lists = [_lists(kind, len(ids), rows) for kind in batch.auxiliary if dstn]
+        tensors = map(torch.from_numpy, [batch.labels.astype(np.float32), ids, *lists])
+        return [tensor if device == "cpu" else tensor.pin_memory() for tensor in tensors]
 
-    step = _stepper(
-        model, lambda batch: binary_cross_entropy_with_logits(model(batch[0]), batch[1])
-    )
-    return Contestant(prepare, step, lambda batch: model(batch[0]))
+    def loss(batch: Any) -> torch.Tensor:
+        labels, *inputs = (tensor.to(device, non_blocking=True) for tensor in batch)
+        return binary_cross_entropy_with_logits(model(*inputs), labels)
+
+    return Contestant(prepare, _stepper(model, loss), lambda batch: model(*batch[1:]))
 
 
 def fuxictr_din(blueprint: Blueprint) -> Contestant:

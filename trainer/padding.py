@@ -7,7 +7,7 @@ import numpy as np
 from trainer.batch import Array, Auxiliary, Bags, Batch, Ints
 from trainer.blueprint import Blueprint
 
-_HEADROOM = 1.25
+_HEADROOM = 1.08
 _ALIGNMENT = 16
 
 # Places in a list of sizes: the batch's five `Bags` have two each, and each kind of pair has one.
