@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from clickloop.metrics import Target
+from clickloop.targets import Target
 from infra.scrape import Scrape
 from simulator.trials.gate import infidelity
 from trainer.manifest import split_name

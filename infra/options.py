@@ -63,14 +63,14 @@ def build_parser() -> argparse.ArgumentParser:
     command("run", "loop", "run every service; with files, feed them, report and exit", "*", True)
     sub = command("broker", "loop", "run local Kafka alone")
     sub.add_argument("--port", type=_port, help="default: 19092")
-    sub = command("feed", "logs", "send files to Kafka in time order", "*", True)
+    sub = command("feed", "feed", "send files to Kafka in time order", "*", True)
     sub.add_argument("--require-clicks", action="store_true", help="refuse logs that have none")
     sub.add_argument(
         "--topics", action="store_true", help="with no FILE: reshape the topics of [adapter]"
     )
     sub.add_argument("--drain", action="store_true", help=f"with --topics: {drain}")
     command("check", "check", "list the topics and permissions needed, and any fault", json=True)
-    command("join", "logs", "print the examples that files make, with no broker", "+")
+    command("join", "join", "print the examples that files make, with no broker", "+")
     sub = command("train", "train", "train from Kafka or, with no broker, from files", "*", True)
     sub.add_argument("--predictions", metavar="F.csv", help="write scores made before learning")
     sub.add_argument(

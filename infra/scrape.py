@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from clickloop.config import Config
-from clickloop.metrics import Target, listed_targets, read_target, target_file
+from clickloop.targets import Target, read_target, target_file
 
 
 @dataclass
@@ -47,7 +47,3 @@ def scrape_target(target: Target | None) -> Scrape | None:
 
 def scrape(config: Config, pid: int) -> Scrape | None:
     return scrape_target(read_target(target_file(config, pid)))
-
-
-def scrape_all(config: Config) -> list[Scrape]:
-    return list(filter(None, map(scrape_target, listed_targets(config))))

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from clickloop.config import Config
 from clickloop.kafka import Kafka
-from clickloop.metrics import target_file
 from clickloop.signals import Signals
+from clickloop.targets import target_file
 from infra.display import Display
 from infra.process import Child
 from infra.scrape import Scrape, scrape

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from serving.page_scorer import PageScorer, Passes, Slate
+from serving.page_scorer import PageScorer, Passes
+from serving.slate import Slate
 from trainer.derived import Counters
 
 T = TypeVar("T")

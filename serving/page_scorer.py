@@ -4,21 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise, starmap
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from clickloop.ads import AdHasher
 from clickloop.config import Config
 from clickloop.errors import require
 from clickloop.events import Ad
-from clickloop.features import Fields, Hasher
-from clickloop.history import NO_HISTORY, History
-from clickloop.kafka_config import Encoding
+from clickloop.history import NO_HISTORY
 from clickloop.records import Page
 from serving.auction import Floats, Ints
 from serving.fused import Fused, Logits, can_fuse
+from serving.slate import Hashers, Slate, Visit
 from trainer.batch import Collator
 from trainer.blueprint import Blueprint
 from trainer.derived import Counters, ad_keys, ids_of
@@ -28,41 +26,10 @@ from trainer.model import Model
 from trainer.models import build
 
 
-class Visit(NamedTuple):
-    """All of a request but its ads."""
-
-    time: int
-    user_id: str
-    context: dict[str, Any]
-    since: int  # it sees the user's past from then
-    past: History
-
-
-class Slate(NamedTuple):
-    """A request as packed ids: its candidates are the page's ads."""
-
-    page: Page
-    ads: tuple[bytes, ...]
-
-
 class Passes(NamedTuple):
     pctrs: Floats  # with no ad above
     beneath: Callable[[bytes], Floats]  # from the packed ads above
     derived: list[list[int]] | None  # each candidate's values, for a model that reads them
-
-
-class Hashers:
-    def __init__(self, fields: Fields) -> None:
-        self.fields = fields
-        self._context = Hasher(fields.context)
-        self.ads = {encoding: AdHasher(fields.ad, encoding) for encoding in get_args(Encoding)}
-
-    def __call__(self, visit: Visit, ads: Sequence[Any], encoding: Encoding) -> Slate:
-        """`ads` have an `ad_id`, and `features` in that encoding."""
-        time, user_id, context, since, past = visit
-        ids, each = self._context(user_id, context), self.ads[encoding](ads)[1]
-        page = Page(time, "", user_id, "", ids, [], b"".join(each), b"", since, past, b"", True, 0)
-        return Slate(page, each)
 
 
 class PageScorer:

@@ -34,9 +34,10 @@ from serving.messages import (
     UserHistory,
     id_text,
 )
-from serving.page_scorer import PageScorer, Passes, Slate, Visit
+from serving.page_scorer import PageScorer, Passes
 from serving.roster import Roster, Swapper
 from serving.sale import Auctioneer, Sale
+from serving.slate import Slate, Visit
 
 Ranked = tuple[RankedPage, bytes]
 """A page, and its impression as the join reads it."""

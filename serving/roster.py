@@ -11,7 +11,8 @@ import safetensors.numpy
 from clickloop.config import Config
 from clickloop.errors import ClickloopError, require
 from clickloop.features import Fields
-from serving.page_scorer import Hashers, PageScorer
+from serving.page_scorer import PageScorer
+from serving.slate import Hashers
 from trainer.derived import Counters
 from trainer.folder import Unreachable
 from trainer.manifest import COUNTERS, Manifest, split_name

@@ -21,7 +21,8 @@ from faust.app.base import BootStrategy
 
 from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
-from clickloop.metrics import free_port, list_target, target_file
+from clickloop.metrics import free_port, metrics_registry
+from clickloop.targets import list_target, target_file
 from stream.follower import Follower
 from stream.worker import Batch, Worker
 
@@ -134,7 +135,9 @@ async def join(stream: AsyncIterable[Batch]) -> None:
 
 @app.page("/metrics")
 async def metrics(view: Any, _: object) -> Any:
-    return view.bytes(prometheus_client.generate_latest(), content_type="text/plain")
+    return view.bytes(
+        prometheus_client.generate_latest(metrics_registry(config)), content_type="text/plain"
+    )
 
 
 def follow_examples(name: str) -> Any:

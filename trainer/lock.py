@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import filelock
 
 from clickloop.errors import ClickloopError, require
-from clickloop.metrics import is_locked
+from clickloop.targets import is_locked
 from trainer.folder import Folder
 
 _BEAT = 2.0  # seconds between two renewals of a lease

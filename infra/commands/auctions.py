@@ -10,7 +10,7 @@ from clickloop.config import Config
 from clickloop.errors import require
 from clickloop.kafka import Kafka
 from clickloop.records import Auction
-from infra.commands.logs import log_join, read_logs, reject_file, require_clicks
+from infra.logs import log_join, read_logs, reject_file, require_clicks
 from infra.times import time_span
 from simulator.auction_log import AuctionLog, Rebuilder
 from simulator.contenders import Contender, Shadow, Version, newest_counters

@@ -13,7 +13,7 @@ from clickloop.kafka import LOCAL_PORT, Kafka
 from clickloop.metrics import free_port
 from clickloop.signals import Signals
 from infra.broker import BrokerRunning, local_broker, port_is_free
-from infra.commands.logs import feed_options
+from infra.commands.feed import feed_options
 from infra.display import Display
 from infra.output import print_json, show, table
 from infra.rejects import tally_rejects

@@ -13,7 +13,7 @@ from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
 from clickloop.kafka import Kafka
-from clickloop.metrics import listed_targets
+from clickloop.targets import listed_targets
 from infra import health
 from infra.display import describe
 from infra.output import print_json, printable, show, table

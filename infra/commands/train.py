@@ -14,7 +14,7 @@ from clickloop.kafka import Kafka
 from clickloop.metrics import serve_metrics
 from clickloop.records import Page, Reject
 from clickloop.signals import Signals
-from infra.commands.logs import log_join, read_logs, reject_file, require_clicks
+from infra.logs import log_join, read_logs, reject_file, require_clicks
 from infra.output import print_json, show
 from infra.rejects import RejectFile, RejectTally
 from infra.summary import Summary

@@ -10,7 +10,7 @@ import pyarrow
 import pytest
 
 from clickloop import ClickloopError
-from infra.commands.logs import feed_options
+from infra.commands.feed import feed_options
 from infra.options import build_parser
 from infra.progress import progress
 from stream.files.cells import parse_number, parse_time

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from clickloop.reader import read_to_end
-from infra.scrape import scrape_all
+from clickloop.targets import listed_targets
+from infra.scrape import scrape_target
 from simulator.trials.auction_topic import UnseenAuctions
 from tests.support.reference import in_order
 from tests.support.site import until
@@ -51,7 +52,11 @@ def test_files_go_through_every_service_once(site, market_logs):
 
 def running_loop(site):
     supervisor = site.start("clickloop", "run")
-    services = until(lambda: len(found := scrape_all(site.config)) == 4 and found)
+
+    def answering():
+        return list(filter(None, map(scrape_target, listed_targets(site.config))))
+
+    services = until(lambda: len(found := answering()) == 4 and found)
     return (
         supervisor,
         {s.service: s for s in services},

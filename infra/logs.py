@@ -1,4 +1,4 @@
-"""`join` and `feed`: the commands that turn log files into examples, or into Kafka's input."""
+"""Reads the log files that a command names, and says what became of their rows."""
 
 import logging
 import sys
@@ -6,16 +6,14 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from clickloop.config import Config
-from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
 from clickloop.events import CLICKS
 from clickloop.records import Reject
-from infra.output import print_json, print_json_lines, printable
+from infra.output import printable
 from infra.progress import progress
-from infra.rejects import RejectFile, RejectTally
+from infra.rejects import RejectFile
 from infra.times import time_span
 from stream.files.cut import Cut
-from stream.files.feed import Feed
 from stream.files.file_join import FileJoin
 from stream.files.logs import Logs, SortedLogs
 from stream.files.placeholders import placeholders
@@ -53,14 +51,6 @@ def _few(paths: Sequence[str]) -> str:
     return printable(", ".join(paths[:3])) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
 
 
-def feed_options(arguments: Namespace) -> list[str]:
-    """The part of a command line that names these logs and their cut, to end `feed`'s with."""
-    options = [("clicks", path) for path in arguments.clicks]
-    options += [("since", arguments.cut_since), ("until", arguments.cut_until)]
-    options += [("sample", arguments.sample)]
-    return [f"--{name}={value}" for name, value in options if value] + ["--", *arguments.files]
-
-
 def require_clicks(logs: SortedLogs) -> None:
     if not logs.counts[CLICKS]:
         raise ClickloopError(
@@ -84,7 +74,7 @@ def row_counts(logs: SortedLogs, repeated: int, rejected: int) -> dict[str, int]
     return {"used": logs.rows - sum(unused.values())} | unused
 
 
-def _log_rows(rows: dict[str, int]) -> None:
+def log_rows(rows: dict[str, int]) -> None:
     parts = [f"{n:,} {fate}" for fate, n in rows.items() if n or fate in ("used", "rejected")]
     _log.info("of %s rows: %s", f"{sum(rows.values()):,}", ", ".join(parts))
 
@@ -95,37 +85,6 @@ def log_join(logs: SortedLogs, joiner: FileJoin) -> None:
     _log.info("joined %s", ", ".join(parts))
     if joiner.finished:
         repeats = counts["repeated_pages"] + counts["repeated_clicks"]
-        _log_rows(row_counts(logs, repeats, counts["rejected"]))
+        log_rows(row_counts(logs, repeats, counts["rejected"]))
     if not counts["pages"]:
         raise ClickloopError("every page was rejected or excluded")
-
-
-def join(arguments: Namespace) -> None:
-    config = load_config()
-    with reject_file(config) as rejects:
-        logs, joiner = read_logs(config, arguments, rejects), FileJoin(config, rejects)
-        print_json_lines(auction.page.readable() for auction in joiner.run(logs))
-        log_join(logs, joiner)
-
-
-def feed(arguments: Namespace) -> None:
-    config = load_config()
-    rejects = RejectTally()
-    with Feed(config, rejects) as sender:
-        try:
-            logs = read_logs(config, arguments, sender.reject)
-            if arguments.require_clicks:
-                require_clicks(logs)
-            sender.send(logs)
-        finally:
-            if rejects.count:
-                _log.warning("%s", rejects.describe("Kafka (see `clickloop rejects`)"))
-    pages, clicks = sender.sent
-    if pages and not clicks:
-        _log.warning("no click was sent, so these pages will all count as not clicked")
-    if not pages:
-        raise ClickloopError("every page was rejected")
-    _log.info("sent %s pages and %s clicks", f"{pages:,}", f"{clicks:,}")
-    _log_rows(row_counts(logs, 0, rejects.count - logs.rejected))
-    if arguments.json:
-        print_json({"pages": pages, "clicks": clicks, "rejects": rejects.count})
