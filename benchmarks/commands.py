@@ -10,8 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from argparse import Namespace
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -89,7 +91,7 @@ def _write(path: Path, shape: Shape, pages: int) -> list[bytes]:
             ads.sort(key=lambda ad: -ad["bid"] * ad["pctr"])
             for ad, below in pairwise(ads[: shape.ads + 1]):
                 ad["price"] = below["bid"] * below["pctr"] / ad["pctr"]
-                ad["clicked"] = int(draw.random() < ad["pctr"])
+                ad["clicked"], ad["propensity"] = int(draw.random() < ad["pctr"]), 1
             request |= {"request_id": f"r{number}", "time": start + 1000 * number}
             page = request | {"ads": ads[: shape.ads], "candidates": ads[shape.ads :]}
             file.write(msgspec.json.encode(page) + b"\n")
@@ -113,7 +115,8 @@ def _time_all(folder: Path, shape: Shape, scale: int) -> dict[str, Any]:
             )
             _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
-        require(not status, f"{command[0]} failed: {log.read_text()[-500:]}")
+        idle = command[0] == "status"  # which says so, and fails
+        require(idle or not status, f"{command[0]} failed: {log.read_text()[-500:]}")
         return [round(time.monotonic() - started, 1), usage.ru_maxrss // 1024]
 
     figures: dict[str, Any] = {"init": timed("init", "logs.jsonl")}
@@ -135,16 +138,24 @@ def _time_all(folder: Path, shape: Shape, scale: int) -> dict[str, Any]:
         ("train", "train", "logs.jsonl", f"--until={half}"),
         ("whatif", "whatif", "logs.jsonl", "--set=reserve=0.1,0.2"),
         ("whatif --model", "whatif", "logs.jsonl", "--model=dstn/1"),
+        ("tune", "tune", "logs.jsonl"),
+        ("crosscheck", "crosscheck", "logs.jsonl", "--set=reserve=0.1"),
         ("models", "models"),
         ("report", "report"),
     ):
         figures[name] = timed(*command)
     if shape.partitions:
         kafka = {
+            "CLICKLOOP_HOME": str(folder / "loop"),
             "CLICKLOOP_KAFKA__PARTITIONS": str(shape.partitions),
             "CLICKLOOP_KAFKA__FORMAT": "json",
         }
-        figures["run"] = timed("run", "logs.jsonl", CLICKLOOP_HOME=str(folder / "loop"), **kafka)
+        figures["run"] = timed("run", "logs.jsonl", **kafka)
+        with local_broker(load_config(env | kafka), free_port()):
+            for command in ("examples", "rejects", "check", "status", "forget u1"):
+                figures[command.split()[0]] = timed(*command.split(), **kafka)
+            figures["feed"] = timed("feed", "logs.jsonl", **kafka)
+            figures["market"] = timed("market", f"--requests={scale * shape.pages}", **kafka)
     if scale == 1:
         with (
             local_broker(load_config(env), free_port()),
@@ -155,4 +166,7 @@ def _time_all(folder: Path, shape: Shape, scale: int) -> dict[str, Any]:
                 offer(port, path, requests, 1e5, 1, 1)
                 load = offer(port, path, requests, 20, 2, 1)
                 figures[f"{path} ms"] = round(float(np.median(load.latencies)), 1)
+            for path in ("/users/u0/history", "/ready", "/metrics"):
+                seconds = timeit.repeat(partial(call, port, "GET", path), number=1, repeat=9)
+                figures[f"{path} ms"] = round(1000 * float(np.median(seconds)), 1)
     return figures

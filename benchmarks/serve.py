@@ -98,7 +98,7 @@ def call(port: int, method: str, path: str, body: bytes | None = None) -> tuple[
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(method, path, body, {"Content-Type": "application/json"})
         response = connection.getresponse()
-        return response.status, json.load(response)
+        return response.status, response.read() if path == "/metrics" else json.load(response)
 
 
 def _measure(env: dict[str, str], model: str, seconds: int) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """What a model relies on: its fields, its kinds of auxiliary ad, and its attention."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +19,7 @@ _PAGES = 3
 _MOST_SCORED = 200_000  # examples, over all the fields that are shuffled
 _USUAL_CROSSES = 400  # past which they set the cost of an example
 _LEAST = 400  # examples, whatever they cost
+_MOST_THREADS = 8
 
 
 @dataclass
@@ -48,7 +51,9 @@ def explain(model: Model, sample: Sample) -> Explanation:
     latest = np.arange(whole.targets.size)[::-1] < most
     batch = whole.select(latest, len(blueprint.target_fields))
     usual = _loss(model, batch)
-    rises = {n: _loss(model, _shuffled(model, batch, f)) / usual - 1 for f, n in enumerate(names)}
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        losses = pool.map(lambda f: _loss(model, _shuffled(model, batch, f)), range(len(names)))
+    rises = {name: loss / usual - 1 for name, loss in zip(names, losses, strict=True)}
     explanation = Explanation(
         batch.targets.size, dict(sorted(rises.items(), key=lambda item: -item[1])), {}, {}, []
     )
@@ -62,6 +67,7 @@ def explain(model: Model, sample: Sample) -> Explanation:
     return explanation
 
 
+@torch.no_grad()
 def _loss(model: Model, batch: Batch) -> float:
     logits = model.click_logits(batch.map(torch.from_numpy)).double().numpy()
     return float((np.logaddexp(0, logits) - batch.labels * logits).mean())

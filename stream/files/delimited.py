@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from stream.files.lookup import column_key
 DELIMITERS = ",\t;|\x01"
 TITLE_LINES = 50  # that may stand above a header
 
+_PADDING = " \t\r\n\xa0\ufeff\x00\x1a"
+_HAS_PADDING = re.compile(f"[{_PADDING}]").search
 _QUOTES = "check its quotes or, if they are mere characters, set source.quoted = false"
 
 
@@ -63,7 +66,8 @@ def read_delimited(
         for cells in reader:
             first_line, line = line + 1, skipped + reader.line_num
             origin = f"{path} line {first_line}"
-            values = [cell.strip(" \t\r\n\xa0\ufeff\x00\x1a") for cell in cells]
+            padded = _HAS_PADDING("".join(cells))
+            values = [cell.strip(_PADDING) for cell in cells] if padded else cells
             if not any(values) or values[:width] == header:
                 continue
             ragged = len(values) < width or any(values[width:])

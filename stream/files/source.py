@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from clickloop.config import FeatureKind, FeaturesConfig
+from clickloop.config import FeaturesConfig
 from clickloop.errors import BadRecord, ClickloopError
 from clickloop.events import milliseconds
 from clickloop.source_config import SourceConfig
@@ -23,6 +23,7 @@ from stream.files.cells import (
     parse_user,
     unpacked,
 )
+from stream.files.feature_columns import FeatureColumns
 from stream.files.labels import Labels
 from stream.files.lookup import KEYS, by_key, column_key, finder
 from stream.files.lookup import Values as Values
@@ -71,16 +72,9 @@ class Source:
             for side in ("context", "ad")
             for name in getattr(features, side)
         }
-        self._context, self._ad = (
-            [
-                (name, kind, finder(self._feature_columns[f"{side}.{name}"]))
-                for name, kind in getattr(features, side).items()
-            ]
-            for side in ("context", "ad")
-        )
-        self._also_keys = {n for n in ("campaign", *_NUMBERS) if getattr(source, n) == n} - set(
-            source.ad
-        )
+        also_keys = {n for n in ("campaign", *_NUMBERS) if getattr(source, n) == n} - set(source.ad)
+        self._context = FeatureColumns(features.context, source.context, source, also_keys)
+        self._ad = FeatureColumns(features.ad, source.ad, source, also_keys)
         self._unchanged = source == _DEFAULTS
         self._wanted = self.wanted()
         self._labels = Labels(source.clicked)
@@ -175,7 +169,7 @@ class Source:
             "time": self._time(find, row, source.time_format)
             if source.time
             else _TIMELESS + number,
-            "context": self._features(self._context, row, row.get("context")),
+            "context": self._context(row, row.get("context")),
         }
         if self._names_model and row.get("model") is not None:
             event["model"] = row["model"]
@@ -229,7 +223,7 @@ class Source:
     def _side_by_side(self, row: Values, ad_ids: list[Any]) -> list[Values]:
         """A row for each ad, from a row of lists that run in step with the ids."""
         columns = [self.page_columns[name] for name in ("ad_id", "campaign", *_NUMBERS)]
-        columns += [self._feature_columns[f"ad.{name}"] for name, _, _ in self._ad]
+        columns += self._ad.columns
         ads: list[Values] = [{} for _ in ad_ids]
         for column in columns:
             values = ad_ids if column == self._source.ad_id else finder(column)(row)
@@ -248,7 +242,7 @@ class Source:
         ad: Values = {"ad_id": exact_id(self._page["ad_id"](values))}
         if ad["ad_id"] is None:
             raise BadRecord(f"an ad has no {self._source.ad_id}")
-        if features := self._features(self._ad, values, values.get("features")):
+        if features := self._ad(values, values.get("features")):
             ad["features"] = features
         if len(values) > 1:
             for name, find in self._numbers:
@@ -262,19 +256,3 @@ class Source:
             if (campaign := self._page["campaign"](values)) is not None:
                 ad["campaign"] = exact_id(campaign)
         return ad
-
-    def _features(
-        self, fields: list[tuple[str, FeatureKind, Any]], values: Values, given: Any
-    ) -> Values:
-        features = dict(given) if isinstance(given := unpacked(given), dict) else {}
-        for name, kind, find in fields:
-            # An ad's own `price` is what it paid, and not the feature of that name.
-            theirs = isinstance(given, dict) and name in self._also_keys
-            if theirs or (value := find(values)) is None:
-                continue
-            if kind == "number":
-                value = parse_number(value, name, self._source.decimal)
-            elif kind == "set" and isinstance(value, str):
-                value = parse_list(value, self._source.list_separator)
-            features[name] = value
-        return features
