@@ -30,6 +30,7 @@ def topic_shapes(config: Config, counts: dict[str, int]) -> dict[str, Shape]:
     log = {
         "cleanup.policy": "delete",
         "retention.ms": str(kafka.retention),
+        "segment.ms": str(max(kafka.retention // 8, 1000)),  # only whole segments are deleted
         "max.message.bytes": str(MAX_MESSAGE_BYTES),
         "message.timestamp.type": "CreateTime",
     }

@@ -109,7 +109,7 @@ def _server(scrape: Scrape) -> Iterator[Problem]:
         yield critical("StaleModel", "the server cannot load the champion: read its log")
     if waiting > (0 if cut_off else _SERVER_BACKLOG):
         held = f"the server holds {waiting:,.0f} events for Kafka"
-        yield critical("EventsWaiting", f"{held}: restore Kafka, and do not restart the server")
+        yield critical("EventsWaiting", f"{held}: restore Kafka")
     if lost := scrape.total("serve_unlogged_events_total"):
         yield warning("EventsUnlogged", f"the server has lost {lost:,.0f} events: read its log")
     if cut_off or scrape.total("serve_history_lag_records") > _SERVER_BACKLOG:

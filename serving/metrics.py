@@ -27,7 +27,7 @@ STALE = Gauge(
 UNLOGGED = Counter("clickloop_serve_unlogged_events", "Pages and clicks that never reached Kafka")
 WAITING = Gauge(
     "clickloop_serve_waiting_events",
-    "Pages and clicks held in memory until Kafka takes them",
+    "Pages and clicks held until Kafka takes them",
     multiprocess_mode="livesum",
 )
 HISTORY_LAG = Gauge(

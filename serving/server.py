@@ -34,9 +34,10 @@ def serve(config: Config, listener: socket.socket, started: Callable[[], None], 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     sys.setswitchinterval(0.0005)  # what a request waits, while another thread loads a version
+    outbox = Outbox(config)  # first, so that what a killed server left meets open windows
     compile_kernels(config)
     with contextlib.closing(Histories(config)) as histories:
-        ranker, outbox, stop = Ranker(config, histories), Outbox(config), threading.Event()
+        ranker, stop = Ranker(config, histories), threading.Event()
         metrics.in_use(ranker.swapper.roster)
 
         def swap() -> None:
@@ -53,7 +54,10 @@ def serve(config: Config, listener: socket.socket, started: Callable[[], None], 
         finally:
             stop.set()
             unsent = outbox.close()
-    require(not unsent, f"{unsent:,} pages and clicks were never logged, as Kafka was away")
+    require(
+        not unsent,
+        f"Kafka is away: {unsent:,} pages and clicks wait in {outbox.folder} for the next server",
+    )
 
 
 async def _run(

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -34,9 +35,9 @@ SERVICES = {
 RATE = 200  # requests a second
 
 
-def megabytes(folder):
+def megabytes(folder, pattern="*"):
     total = 0
-    for path in folder.rglob("*"):
+    for path in folder.rglob(pattern):
         with contextlib.suppress(OSError):
             total += path.stat().st_size
     return total / 2**20
@@ -53,7 +54,9 @@ def test_nothing_is_lost_or_repeated_and_nothing_piles_up(folder):
     folder.set(
         model__rows=2**16, model__codewords=2**16, model__layers="64,32", model__attention=32
     )
-    with Cluster(folder.path, 1) as cluster:
+    folder.set(kafka__retention="4m")
+    ledger = Ledger(folder)
+    with Cluster(folder.path, 1, **{"log.retention.check.interval.ms": 10_000}) as cluster:
         folder.set(kafka__brokers=cluster.address)
         running = {name: folder.start(*command) for name, command in SERVICES.items()}
         users = folder.start(
@@ -76,7 +79,9 @@ def test_nothing_is_lost_or_repeated_and_nothing_piles_up(folder):
                     usage[f"{name} files"].append(process.num_fds())
             usage["registry MB"].append(megabytes(folder.config.home / "registry"))
             usage["state MB"].append(megabytes(folder.config.home / "state"))
+            usage["Kafka MB"].append(megabytes(folder.path / "node-0/data", "*.log"))
             if time.monotonic() > due:
+                ledger.read()
                 kills[victim := draw.choice([*SERVICES, "broker"])] += 1
                 if victim == "broker":
                     cluster.kill(0)
@@ -102,7 +107,7 @@ def test_nothing_is_lost_or_repeated_and_nothing_piles_up(folder):
         for name in ("trainer", "replay"):
             running[name].process.send_signal(signal.SIGUSR1)
             assert running[name].process.wait(180) == 0
-        figures = check(folder)
+        figures = ledger.check()
     peaks = {
         name: [round(max(part)) for part in np.array_split(own, 5)] for name, own in usage.items()
     }
@@ -112,49 +117,61 @@ def test_nothing_is_lost_or_repeated_and_nothing_piles_up(folder):
         assert seconds < 900 or last <= 1.2 * max(earlier) + 10, name
 
 
-def check(site):
-    kafka, registry = site.kafka, Registry(site.config)
+class Ledger:
+    """Reads the topics as the run goes, since Kafka soon deletes their records."""
 
-    def values(topic):
-        return (message.value() for message in read_to_end(kafka, topic))
+    def __init__(self, site):
+        self.site, self.offsets = site, defaultdict(lambda: {0: 0, 1: 0})
+        self.sent = Counter(), Counter()
+        self.joined, self.clicked, self.rejected, self.examples = Counter(), set(), set(), 0
 
-    sent = [
-        Counter(
-            (event["request_id"], event.get("ad_id"))
-            for event in map(msgpack.unpackb, (v for v in values(t) if not v.startswith(b"click")))
-        )
-        for t in kafka.inputs
-    ]
-    rejects = [msgspec.msgpack.decode(v, type=Reject) for v in values(kafka.topic("rejects"))]
-    rejected = {
-        (e["request_id"], e.get("ad_id")) for e in (msgpack.unpackb(r.data) for r in rejects)
-    }
-    joined, clicked, examples = Counter(), set(), 0
-    for page in map(msgspec.msgpack.Decoder(Page | Tick).decode, values(kafka.topic("examples"))):
-        if isinstance(page, Page):
-            joined[page.request_id, None] += 1
-            examples += len(page.labels) * page.labelled
-            clicked |= {
-                (page.request_id, ad)
-                for ad, hit in zip(page.ad_ids, page.labels, strict=True)
-                if hit
-            }
-    assert joined == sent[0] and set(joined.values()) == {1}
-    assert clicked | rejected == sent[1].keys()
-    # A killed server loses the pages that it held, and so their clicks find none.
-    assert not any((request_id, None) in joined for request_id, _ in rejected - clicked)
+    def new(self, kafka, topic, committed):
+        offsets = self.offsets[topic]
+        for message in read_to_end(kafka, topic, dict(offsets), committed):
+            offsets[message.partition()] = message.offset() + 1
+            yield message.value()
 
-    manifests = registry.manifests()
-    assert manifests[-1].examples == examples
-    assert manifests[-1].position.pages == len(joined)
-    names = sorted(name for manifest in manifests for name in manifest.names())
-    verdicts = [v for manifest in manifests for v in registry.verdicts(manifest.version)]
-    assert sorted(verdict.model for verdict in verdicts) == names
-    assert sorted(json.loads(value)["model"] for value in values(kafka.topic("verdicts"))) == names
-    return {
-        "pages": len(joined),
-        "examples": examples,
-        "clicks with no page": len(rejected),
-        "versions": len(manifests),
-        "verdicts": Counter(verdict.verdict for verdict in verdicts),
-    }
+    def read(self, committed=True):
+        def key(data):
+            event = msgpack.unpackb(data)
+            return event["request_id"], event.get("ad_id")
+
+        kafka = self.site.kafka
+        for sent, topic in zip(self.sent, kafka.inputs, strict=True):
+            sent.update(key(v) for v in self.new(kafka, topic, committed) if v[:5] != b"click")
+        for value in self.new(kafka, kafka.topic("rejects"), committed):
+            self.rejected.add(key(msgspec.msgpack.decode(value, type=Reject).data))
+        decode = msgspec.msgpack.Decoder(Page | Tick).decode
+        for page in map(decode, self.new(kafka, kafka.topic("examples"), committed)):
+            if isinstance(page, Page):
+                self.joined[page.request_id, None] += 1
+                self.examples += len(page.labels) * page.labelled
+                hits = itertools.compress(page.ad_ids, page.labels)
+                self.clicked.update((page.request_id, ad) for ad in hits)
+
+    def check(self):
+        self.read(committed=False)
+        kafka, config, (pages, clicks) = self.site.kafka, self.site.config, self.sent
+        registry, joined, examples = Registry(config), self.joined, self.examples
+        answered = Scoreboard.read(config.home).rounds[-1].requests
+        assert joined.keys() == pages.keys() and set(joined.values()) == {1}
+        assert answered <= len(joined)  # a server may be killed between logging and answering
+        assert self.clicked == clicks.keys()
+
+        manifests = registry.manifests()
+        assert manifests[-1].examples == examples
+        assert manifests[-1].position.pages == len(joined)
+        names = sorted(name for manifest in manifests for name in manifest.names())
+        verdicts = [v for manifest in manifests for v in registry.verdicts(manifest.version)]
+        assert sorted(verdict.model for verdict in verdicts) == names
+        announced = (message.value() for message in read_to_end(kafka, kafka.topic("verdicts")))
+        assert sorted(json.loads(value)["model"] for value in announced) == names
+        return {
+            "pages": len(joined),
+            "examples": examples,
+            "answered": answered,
+            "sent twice": sum(sent.total() - len(sent) for sent in self.sent),
+            "repeats rejected as late": len(self.rejected),
+            "versions": len(manifests),
+            "verdicts": Counter(verdict.verdict for verdict in verdicts),
+        }

@@ -13,6 +13,7 @@ import pytest
 from clickloop.history import History
 from clickloop.records import Auction, Page, Reject, Tick
 from serving.ranker import Ranker
+from serving.unsent import Unsent
 from simulator.auction_log import Rebuilder
 from simulator.logbook import Logbook
 from simulator.synthetic.scoreboard import Scoreboard
@@ -65,6 +66,12 @@ def test_the_join_goes_on_from_its_changelog(stored):
     assert partition.progress.sequence == 2 and partition.join.drain(T0 + 10**7)
     (page,) = read([value for _, value in partition.emit().examples], Page)
     assert (page.request_id, page.sequence, page.labels) == ("r3", 3, b"\1\0")
+
+
+def test_what_a_server_left_unsent(tmp_path):
+    (found,) = Unsent.abandoned(shutil.copytree(SAMPLES / "unsent-1", tmp_path / "unsent"))
+    assert list(found.backlog) == [(0, b"u1", b"a page"), (1, b"u1", b"a click")]
+    found.close()
 
 
 def test_a_version_serves_the_same_scores_and_trains_on(stored):

@@ -12,8 +12,6 @@ import psutil
 
 from benchmarks.load import offer
 from clickloop.reader import read_to_end
-from serving.metrics import UNLOGGED
-from serving.outbox import Outbox
 from tests.support.client import Server
 from tests.support.cluster import Cluster
 from tests.support.manual import blocks, run_block
@@ -144,7 +142,9 @@ def test_two_workers_swap_models_and_outlive_each_other_with_no_failed_request(
     assert server.child.process.returncode == 0 and not any(w.is_running() for w in workers)
 
 
-def test_with_kafka_down_it_goes_on_from_local_state_and_logs_later(folder, stock, requests):
+def test_with_kafka_down_it_goes_on_from_local_state_and_logs_later_across_kill_9(
+    folder, stock, requests
+):
     stock(folder)
     folder.set(join__window="1s", join__grace="0", join__quiet="300ms")
     request = requests[0]
@@ -169,21 +169,13 @@ def test_with_kafka_down_it_goes_on_from_local_state_and_logs_later(folder, stoc
         assert (server.ok(history), server.ok("/score", request)) == (past, scores)
         assert all(server.ok("/rank", request)["logged"] for request in requests[:50])
         until(lambda: server.metric("waiting_events") == 50)
+        server.child.process.kill()
+        server.child.process.wait()
+        server = Server(folder).ready()
+        assert server.metric("waiting_events") == 50
         cluster.start(0)
         until(lambda: server.metric("waiting_events") == 0)
         assert len(list(read_to_end(folder.kafka, "impressions"))) == 51
         assert server.metric("unlogged_events_total") == 0
+        until(lambda: not list((folder.config.home / "state/unsent").iterdir()))
         assert kafka.ends(places) == ends  # a client from before the restart has stale leaders
-
-
-def test_what_cannot_be_held_or_sent_is_counted_and_said(folder, caplog):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        folder.set(kafka__brokers=f"127.0.0.1:{closed.getsockname()[1]}")
-        folder.set(kafka__client__queue_buffering_max_messages=3)
-        outbox, before = Outbox(folder.config), UNLOGGED._value.get()
-        assert [outbox.send(0, b"u", b"page") for _ in range(5)] == [True] * 3 + [False] * 2
-        assert UNLOGGED._value.get() - before == 2
-        assert outbox.close(patience=0.1) == 3
-    assert UNLOGGED._value.get() - before == 5
-    assert "3 events could not be logged" in caplog.text
