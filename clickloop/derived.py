@@ -25,9 +25,14 @@ DERIVED = tuple(
         "user_click_ratio",
         "since_last_page",
         "last_page_size",
+        "affinity",
     )
 )
 """The fields that `trainer.derived` works out for each example, each a small whole number."""
+
+EDITIONS = ((), DERIVED[:12], DERIVED)
+"""No fields, those of `derived/1`, and those of `derived/2`. An edition only adds to the last."""
+NEWEST = len(EDITIONS) - 1
 
 TAGS = tuple(((field_tag(field) ^ 2**23) - 2**23) << VALUE_BITS for field in DERIVED)
 """The top of each field's ids, as a signed 64-bit integer."""

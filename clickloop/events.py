@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
-from clickloop.derived import DERIVED
+from clickloop.derived import EDITIONS
 from clickloop.errors import BadRecord
 from clickloop.kafka_config import Encoding
 
@@ -37,9 +37,12 @@ Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)] | None
 Probability = Annotated[float, msgspec.Meta(ge=0, le=1)] | None
 
 
-Derived = Annotated[
-    list[Annotated[int, msgspec.Meta(ge=-(2**15), lt=2**15)]],
-    msgspec.Meta(min_length=len(DERIVED), max_length=len(DERIVED)),
+_Values = list[Annotated[int, msgspec.Meta(ge=-(2**15), lt=2**15)]]
+Derived1 = Annotated[
+    _Values, msgspec.Meta(min_length=len(EDITIONS[1]), max_length=len(EDITIONS[1]))
+]
+Derived2 = Annotated[
+    _Values, msgspec.Meta(min_length=len(EDITIONS[2]), max_length=len(EDITIONS[2]))
 ]
 
 NO_FEATURES = msgspec.Raw()
@@ -53,7 +56,8 @@ class Ad(msgspec.Struct, gc=False, omit_defaults=True):
     price: Amount = None
     floor: Amount = None
     pctr: Probability = None
-    derived: Derived | None = msgspec.field(default=None, name="derived/1")  # as it was scored
+    derived: Derived2 | None = msgspec.field(default=None, name="derived/2")  # as it was scored
+    derived_1: Derived1 | None = msgspec.field(default=None, name="derived/1")
 
 
 Ads = Annotated[list[Ad], msgspec.Meta(max_length=MAX_ADS)] | None

@@ -175,7 +175,7 @@ def _bags(packed: Any, tags: Ints, fields: int, most: int, derived: Any) -> tupl
     ids, bags, _, size = assign(np.frombuffer(packed, np.int64), lengths, tags, most, fields)
     if derived is not None:
         places = np.arange(size * fields).reshape(size, fields)[:, len(tags) :]
-        ids, bags = np.append(ids, derived), np.append(bags, places)
+        ids, bags = np.append(ids, derived[:, : places.shape[1]]), np.append(bags, places)
     keys = np.zeros(size * fields, np.int64)
     for k in range(len(ids)):
         keys[bags[k]] += ids[k]

@@ -40,6 +40,7 @@ def bidders(
             ad.floor,
             pctr,
             own,
+            None,
             ad.pctr if ad.shadow_pctr is None or contested else ad.shadow_pctr,
             before,
             ad.campaign,

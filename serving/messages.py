@@ -74,7 +74,7 @@ class ClickRequest(Struct, gc=False):
     time: _Time = None
 
 
-class Score(Struct, gc=False, omit_defaults=True, rename={"derived": "derived/1"}):
+class Score(Struct, gc=False, omit_defaults=True, rename={"derived": "derived/2"}):
     ad_id: str
     pctr: Annotated[float, Meta(description="The chance of a click in the top slot")]
     derived: Annotated[list[int] | None, Meta(description="To copy into the impression")] = None

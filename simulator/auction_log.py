@@ -166,8 +166,10 @@ class Rebuilder:
             if not self._counted:
                 self._counters.add(shown_entries(pages))
             requests.derived = ids_of(self._counters.values(pages, ad_keys(requests.ads), sizes))
-            if served := [k for k, ad in enumerate(ads) if ad.derived]:
-                requests.derived[served] = ids_of(np.array([ads[k].derived for k in served]))
+            for logged in ([ad.derived_1 for ad in ads], [ad.derived for ad in ads]):
+                if served := [k for k, values in enumerate(logged) if values]:
+                    ids = ids_of(np.array([logged[k] for k in served]))
+                    requests.derived[served, : ids.shape[1]] = ids
         campaigns, values = [ad.campaign for ad in ads], [r.value for r in read]
         return AuctionLog(
             requests,

@@ -39,8 +39,8 @@ class Intake:
         for place, ad in enumerate(ads):
             if ad.slot is not None and ad.slot != place:
                 slots = slots[:place] + bytes([min(ad.slot, _LAST_SLOT)]) + slots[place + 1 :]
-            if ad.derived is not None:
-                parts[place] += pack_derived(ad.derived)
+            if values := ad.derived or ad.derived_1:
+                parts[place] += pack_derived(values)
         packed = b"".join(parts)
         if len(packed) > _MAX_PACKED_BYTES:
             raise BadRecord(f"its ads' features make over {_MAX_PACKED_BYTES // 8:,} ids")

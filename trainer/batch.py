@@ -114,7 +114,7 @@ class Collator:
             assert derived is not None
             bags = np.arange(targets.size * self._target_fields).reshape(-1, self._target_fields)
             targets = Bags(
-                np.append(targets.ids, derived),
+                np.append(targets.ids, derived[:, : self._target_fields - len(self._ad_tags)]),
                 np.append(targets.bags, bags[:, len(self._ad_tags) :]),
                 targets.size,
             )

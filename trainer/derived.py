@@ -1,4 +1,4 @@
-"""Features worked out from the stream: the hour, an ad's counters, and the user's past with it.
+"""Features worked out from the stream: the hour, an ad's counters, the user's past and tastes.
 
 A page counts only once its window has closed, since no server could know its clicks sooner.
 Serving, training and replay all go through `Counters.values`, so they agree.
@@ -7,7 +7,7 @@ Serving, training and replay all go through `Counters.values`, so they agree.
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -16,21 +16,17 @@ from numpy.typing import NDArray
 from clickloop.derived import DERIVED, TAGS, derived_ids
 from clickloop.duration import UNITS
 from clickloop.features import VALUE_BITS, field_tag
-from clickloop.history import KEY_BYTES
 from clickloop.records import Page
+from trainer import ad_table, tastes
 from trainer.batch import Ints
 
 _HOUR, _MINUTE = UNITS["h"], UNITS["m"]
-_HALF_LIVES = (_HOUR, UNITS["d"])
-_LIVES = len(_HALF_LIVES)
-_PRIOR = 2.0  # clicks that pull a click ratio toward 1
-_WAYS = 8  # rows that an ad may take
 _ROWS = 2**20
-# A row's columns: when it was first and last shown, and two sums for each half-life.
-_FIRST, _LAST, _SHOWN, _CLICKS, _WIDTH = 0, 1, 2, 2 + _LIVES, 2 + 2 * _LIVES
-_OF_USER = 2 + 2 * _LIVES  # the first of `DERIVED` that is about the user
+_OF_USER = 2 + 2 * ad_table.LIVES  # the first of `DERIVED` that is about the user
+_AFFINITY = DERIVED.index("derived.affinity:category")
+_STEPS, _MOST_STEPS = 8, 12  # of an affinity: in one unit of log-odds, and either way from 0
+_SAME_PAGE = -1
 _UNKNOWN = -999
-_KEY_MASK = 2 ** (8 * KEY_BYTES) - 1
 _AD_TAG = field_tag("ad.ad_id:category")
 _TAGS = np.array(TAGS)
 _VALUE_MASK = 2**VALUE_BITS - 1
@@ -44,38 +40,75 @@ def ad_keys(packed: Sequence[bytes]) -> Ints:
     return np.asarray(ids[ids >> VALUE_BITS == _AD_TAG].view(np.int64))
 
 
-def shown_entries(pages: Sequence[Page]) -> Ints:
-    """The time, key and label of each shown ad: [ads, 3]."""
-    times = np.array([page.time for page in pages], np.int64)
+class Entries(NamedTuple):
+    """All that the counters take from some pages."""
+
+    shown: Ints  # [ads, 4]: time, key, label, and the page's part of `clicked` or `_SAME_PAGE`
+    clicked: NDArray[np.uint32]  # the short keys of the ads that each page's user had clicked
+
+
+def shown_entries(pages: Sequence[Page]) -> Entries:
+    times, sizes = _times(pages), _lengths(page.labels for page in pages)
     labels = np.frombuffer(b"".join([page.labels for page in pages]), np.uint8)
     keys = ad_keys([page.ads for page in pages])
-    return np.column_stack([times.repeat(_lengths(page.labels for page in pages)), keys, labels])
+    recent, starts = _joined([page.past.clicked.recent for page in pages])
+    counts, clicked = _clicks_before(times, sizes, recent, starts)
+    return Entries(np.column_stack([times[:, 0].repeat(sizes), keys, labels, counts]), clicked)
 
 
 def ids_of(values: Ints) -> Ints:
-    ids: Ints = derived_ids(_TAGS, values)
+    ids: Ints = derived_ids(_TAGS[: values.shape[1]], values)
     return ids
 
 
+class _Queue:
+    """An array that grows at its end and is used up from its start."""
+
+    def __init__(self, empty: NDArray[Any]) -> None:
+        self._items, self._start, self._end = empty, 0, 0
+
+    @property
+    def waiting(self) -> NDArray[Any]:
+        return self._items[self._start : self._end]
+
+    def add(self, items: NDArray[Any]) -> None:
+        if self._end + len(items) > len(self._items):
+            self.make_room(len(self.waiting) + 2 * len(items))
+        self._items[self._end : self._end + len(items)] = items
+        self._end += len(items)
+
+    def make_room(self, room: int) -> None:
+        waiting = self.waiting
+        self._items = np.empty((len(waiting) + room, *waiting.shape[1:]), waiting.dtype)
+        self._items[: len(waiting)], self._start, self._end = waiting, 0, len(waiting)
+
+    def drop(self, count: int) -> None:
+        self._start += count
+
+
 class Counters:
-    """A fixed table of ads, in which a new one replaces the least shown of a few."""
+    """The table of ads, and the pages that wait `lag` to be counted in it."""
 
     def __init__(self, lag: int, rows: int = _ROWS) -> None:
         self._lag = lag
         self._keys = np.zeros(rows, np.int64)
-        self._rows = np.zeros((rows + 1, _WIDTH))  # the last is of all ads
-        self._pending = np.zeros((1024, 3), np.int64)  # time, key and label, oldest first
-        self._start = self._end = 0
+        self._rows = np.zeros((rows + 1, ad_table.WIDTH))
+        self._vectors = np.zeros((rows + 1, tastes.WIDTH), np.float32)
+        # The `Entries` that have yet to be counted, oldest first.
+        self._shown = _Queue(np.empty((0, 4), np.int64))
+        self._clicked = _Queue(np.empty(0, np.uint32))
 
     def derive(self, pages: Sequence[Page]) -> Ints:
         """Takes in the next pages, and gives the ids [ads, `DERIVED`] of their shown ads."""
         self.add(entries := shown_entries(pages))
-        ids = ids_of(self.values(pages, entries[:, 1].copy(), _lengths(p.labels for p in pages)))
+        keys = entries.shown[:, 1].copy()
+        ids = ids_of(self.values(pages, keys, _lengths(page.labels for page in pages)))
         packed = np.frombuffer(b"".join([page.ads for page in pages]), "<i8")
         tags = packed & ~_VALUE_MASK
         if len(logged := np.flatnonzero(tags == TAGS[0])):  # by a server, which then has the say
             ads = (tags.view(np.uint64) >> VALUE_BITS == _AD_TAG).cumsum()[logged] - 1
-            ids[ads] = packed[logged[:, None] + np.arange(len(DERIVED))]
+            own = packed.take(logged[:, None] + np.arange(len(DERIVED)), mode="clip")
+            ids[ads] = np.where(own & ~_VALUE_MASK == _TAGS, own, ids[ads])  # it may log fewer
         return ids
 
     def values(self, pages: Sequence[Page], keys: Ints, sizes: Ints) -> Ints:
@@ -83,31 +116,31 @@ class Counters:
 
         With nothing added since `count_all`, this changes nothing.
         """
-        times = np.array([(page.time, page.since) for page in pages], np.int64).reshape(-1, 2)
-        out = np.empty((len(keys), len(DERIVED)), np.int64)
-        pending = self._pending[self._start : self._end]
-        self._start += _of_ads(times, sizes, keys, self._lag, pending, self._keys, self._rows, out)
+        times, out = _times(pages), np.empty((len(keys), len(DERIVED)), np.int64)
         recent = [ads.recent for page in pages for ads in (page.past.unclicked, page.past.clicked)]
-        entries = np.frombuffer(b"".join(recent), "<u4").reshape(-1, 2)
-        starts = np.array([0, *accumulate(len(own) // 8 for own in recent)])
+        entries, starts = _joined(recent)
+        self._fill(times, sizes, keys, entries, starts, out)
         _of_users(times, sizes, keys, entries, starts, out)
         return out
+
+    def _fill(self, *pages: NDArray[Any]) -> None:
+        pending = self._shown.waiting, self._clicked.waiting
+        shown, clicked = _of_ads(*pages, self._lag, pending, self._keys, self._rows, self._vectors)
+        self._shown.drop(shown)
+        self._clicked.drop(clicked)
 
     def count_all(self) -> None:
         """For a server, whose requests all come after the windows of these pages."""
         never, none = np.full((1, 2), 2**62), np.empty((0, len(DERIVED)), np.int64)
-        pending, sizes = self._pending[self._start : self._end], np.zeros(1, np.int64)
-        _of_ads(never, sizes, sizes[:0], 0, pending, self._keys, self._rows, none)
-        self._pending, self._start, self._end = self._pending[:0].copy(), 0, 0
+        sizes = np.zeros(1, np.int64)
+        self._fill(never, sizes, sizes[:0], *_joined([b"", b""]), none)
+        self._shown.make_room(0)
+        self._clicked.make_room(0)
 
-    def add(self, entries: Ints) -> None:
-        """Takes in `shown_entries`, to be counted once their windows have closed."""
-        if self._end + len(entries) > len(self._pending):
-            waiting = self._pending[self._start : self._end]
-            self._pending = np.empty((2 * (len(waiting) + len(entries)), 3), np.int64)
-            self._pending[: len(waiting)], self._start, self._end = waiting, 0, len(waiting)
-        self._pending[self._end : self._end + len(entries)] = entries
-        self._end += len(entries)
+    def add(self, entries: Entries) -> None:
+        """They are counted once their windows have closed."""
+        self._shown.add(entries.shown)
+        self._clicked.add(entries.clicked)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         places = self._keys.nonzero()[0]
@@ -115,13 +148,29 @@ class Counters:
             "places": places,
             "keys": self._keys[places],
             "rows": self._rows[np.append(places, -1)],
-            "pending": self._pending[self._start : self._end].copy(),
+            "vectors": self._vectors[np.append(places, -1)],
+            "pending": self._shown.waiting.copy(),
+            "clicked": self._clicked.waiting.copy(),
         }
 
     def load(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        self._keys[arrays["places"]] = arrays["keys"]
-        self._rows[np.append(arrays["places"], -1)] = arrays["rows"]
-        self.add(arrays["pending"])
+        places, shown = np.append(arrays["places"], -1), arrays["pending"]
+        self._keys[places[:-1]], self._rows[places] = arrays["keys"], arrays["rows"]
+        if "vectors" in arrays:
+            self._vectors[places] = arrays["vectors"]
+            self.add(Entries(shown, arrays["clicked"]))
+        else:  # of a manifest of format 2, which knows no tastes
+            self._shown.add(np.pad(shown, ((0, 0), (0, 1))))
+
+
+def _times(pages: Sequence[Page]) -> Ints:
+    return np.array([(page.time, page.since) for page in pages], np.int64).reshape(-1, 2)
+
+
+def _joined(recent: Sequence[bytes]) -> tuple[NDArray[np.uint32], Ints]:
+    """The short key and the second of each ad in some `Showings.recent`, and where each starts."""
+    entries = np.frombuffer(b"".join(recent), "<u4").reshape(-1, 2)
+    return entries, np.array([0, *accumulate(len(own) // 8 for own in recent)])
 
 
 def _lengths(parts: Any) -> Ints:
@@ -129,79 +178,75 @@ def _lengths(parts: Any) -> Ints:
 
 
 @_compile
-def _find(keys: Ints, key: int) -> tuple[int, int]:
-    """An ad's row or -1, and the first of the rows that it may take."""
-    first = (key & _VALUE_MASK) % (len(keys) // _WAYS) * _WAYS
-    for row in range(first, first + _WAYS):
-        if keys[row] == key:
-            return row, first
-    return -1, first
+def _keys_seen(entries: Any, times: Ints) -> Any:
+    """Of the entries that a page with this time and `since` may see."""
+    keys, count = np.empty(len(entries), np.uint32), 0
+    for n in range(len(entries)):
+        if times[1] // 1000 <= entries[n, 1] < times[0] // 1000:
+            keys[count], count = entries[n, 0], count + 1
+    return keys[:count]
 
 
 @_compile
-def _fade(rows: Any, row: int, life: int, time: int) -> float:
-    """What is left by `time` of a row's sums."""
-    return float(2.0 ** (min(0.0, rows[row, _LAST] - time) / _HALF_LIVES[life]))
-
-
-@_compile
-def _add(rows: Any, row: int, time: int, label: int) -> None:
-    for life in range(_LIVES):
-        left = _fade(rows, row, life, time)
-        rows[row, _SHOWN + life] = left * rows[row, _SHOWN + life] + 1
-        rows[row, _CLICKS + life] = left * rows[row, _CLICKS + life] + label
-    rows[row, _LAST] = max(rows[row, _LAST], time)
-
-
-@_compile
-def _count(keys: Ints, rows: Any, time: int, key: int, label: int) -> None:
-    own, first = _find(keys, key)
-    if own < 0:
-        least = math.inf
-        for row in range(first, first + _WAYS):
-            shown = rows[row, _SHOWN + _LIVES - 1] * _fade(rows, row, _LIVES - 1, time)
-            if shown < least:
-                own, least = row, shown
-        keys[own], rows[own] = key, 0
-        rows[own, _FIRST] = time
-    _add(rows, own, time, label)
-    _add(rows, len(keys), time, label)
+def _clicks_before(times: Ints, sizes: Ints, entries: Any, starts: Ints) -> tuple[Ints, Any]:
+    """The last column of `Entries.shown`, and `Entries.clicked`."""
+    counts, clicked = np.full(sizes.sum(), _SAME_PAGE), np.empty(len(entries), np.uint32)
+    k = end = 0
+    for page in sizes.nonzero()[0]:
+        own = _keys_seen(entries[starts[page] : starts[page + 1]], times[page])
+        clicked[end : end + len(own)], counts[k] = own, len(own)
+        k, end = k + sizes[page], end + len(own)
+    return counts, clicked[:end]
 
 
 @_compile
 def _of_ads(
-    times: Ints, sizes: Ints, ads: Ints, lag: int, pending: Ints, keys: Ints, rows: Any, out: Ints
-) -> int:
-    """Fills the first columns of `out`. Returns how many of `pending` have now been counted."""
-    counted, k, every = 0, 0, rows[len(keys)]
+    times: Ints,
+    sizes: Ints,
+    ads: Ints,
+    entries: Any,
+    starts: Ints,
+    out: Ints,
+    lag: int,
+    pending: tuple[Ints, Any],
+    keys: Ints,
+    rows: Any,
+    vectors: Any,
+) -> tuple[int, int]:
+    """Fills the columns that come from the table. Returns how much of `pending` it has counted."""
+    shown, clicked = pending
+    counted = used = k = 0
     for page in range(len(sizes)):
         time = times[page, 0]
-        while counted < len(pending) and pending[counted, 0] < time - lag:
-            when, key, label = pending[counted]
-            _count(keys, rows, when, key, label)
-            counted += 1
-        # Sums are read as of the last page counted, so that they do not fade in a stale version.
-        now = int(every[_LAST])
-        usual = (every[_CLICKS + _LIVES - 1] + 0.5) / (every[_SHOWN + _LIVES - 1] + 1)
+        while counted < len(shown) and shown[counted, 0] < time - lag:
+            end, clicks = counted + 1, shown[counted, 3]
+            while end < len(shown) and shown[end, 3] == _SAME_PAGE:
+                end += 1
+            ad_table.count(keys, rows, vectors, shown[counted:end], clicked[used : used + clicks])
+            counted, used = end, used + clicks
+        recent = entries[starts[2 * page + 1] : starts[2 * page + 2]]
+        liked = ad_table.find_all(keys, _keys_seen(recent, times[page]))
+        taste = tastes.taste_of(vectors, liked, False) if len(liked) else vectors[-1]
         for _ in range(sizes[page]):
-            out[k, 0], out[k, 1:_OF_USER] = time // _HOUR % 24, _UNKNOWN
-            row, _ = _find(keys, ads[k])
+            out[k, 0], out[k, 1:] = time // _HOUR % 24, _UNKNOWN
+            row = ad_table.find(keys, ads[k], -1)
             if row >= 0:
-                own = rows[row]
-                out[k, 1] = _bucket(1 + max(0.0, time - own[_FIRST]) / _MINUTE, 2)
-                for life in range(_LIVES):
-                    left = _fade(rows, row, life, now)
-                    shown, clicks = left * own[_SHOWN + life], left * own[_CLICKS + life]
-                    share, expected = shown / every[_SHOWN + life], shown * usual
-                    out[k, 2 + 2 * life] = _bucket(max(share, 2.0**-20), 1)
-                    out[k, 3 + 2 * life] = _bucket((clicks + _PRIOR) / (expected + _PRIOR), 4)
+                out[k, 1] = _bucket(1 + max(0.0, time - rows[row, ad_table.FIRST]) / _MINUTE, 2)
+                for life in range(ad_table.LIVES):
+                    out[k, 2 + 2 * life] = _bucket(
+                        max(ad_table.share(rows, row, life), 2.0**-20), 1
+                    )
+                    out[k, 3 + 2 * life] = _bucket(ad_table.click_ratio(rows, row, life), 4)
+                if len(liked) and row not in liked:  # or it would resemble itself
+                    steps = round(_STEPS * tastes.affinity(vectors[row], taste))
+                    out[k, _AFFINITY] = max(-_MOST_STEPS, min(steps, _MOST_STEPS))
             k += 1
-    return counted
+    return counted, used
 
 
 @_compile
 def _of_users(times: Ints, sizes: Ints, ads: Ints, entries: Any, starts: Ints, out: Ints) -> None:
-    """Fills the last columns of `out`, from each page's recent showings and then its clicks."""
+    """Fills the user's columns of `out`, from each page's recent showings and then its clicks."""
     k = 0
     for page in range(len(sizes)):
         now, since = times[page, 0] // 1000, times[page, 1] // 1000
@@ -211,12 +256,11 @@ def _of_users(times: Ints, sizes: Ints, ads: Ints, entries: Any, starts: Ints, o
         last_size, _, _ = _scan(shown, -1, last, now)
         clicks, _, _ = _scan(clicked, -1, first, now)
         for _ in range(sizes[page]):
-            seen, _, last_seen = _scan(shown, ads[k] & _KEY_MASK, since, now)
-            hits, _, last_hit = _scan(clicked, ads[k] & _KEY_MASK, since, now)
+            seen, _, last_seen = _scan(shown, ads[k] & ad_table.SHORT_KEY, since, now)
+            hits, _, last_hit = _scan(clicked, ads[k] & ad_table.SHORT_KEY, since, now)
             out[k, _OF_USER] = min(seen, 8)
             out[k, _OF_USER + 1] = _bucket(now - last_seen, 1) if seen else _UNKNOWN
             out[k, _OF_USER + 2] = _bucket(now - last_hit, 0.5) if hits else _UNKNOWN
-            out[k, _OF_USER + 3 :] = _UNKNOWN
             if showings:
                 out[k, _OF_USER + 3] = _bucket((clicks + 0.5) / (showings + 5), 3)
                 out[k, _OF_USER + 4] = _bucket(now - last, 1)

@@ -50,7 +50,7 @@ class Point(msgspec.Struct):
 
 
 class Manifest(msgspec.Struct):
-    format: Literal[2]
+    format: Literal[2, 3]
     version: int
     parent: int | None
     published: int  # wall-clock milliseconds

@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Literal
 
 import msgspec
 import numpy as np
 
-from clickloop.derived import DERIVED
+from clickloop.derived import EDITIONS
 from clickloop.records import Page
 from trainer.batch import Batch, Collator, Ints
 from trainer.blueprint import Blueprint
@@ -15,12 +16,14 @@ from trainer.distributed.ranks import Ranks
 _EXAMPLES = 8000
 
 
-class Sample(msgspec.Struct, tag_field="format", tag="sample/1"):
+class Sample(msgspec.Struct):
     pages: list[Page]
     derived: bytes
+    format: Literal["sample/1", "sample/2"] = "sample/2"  # with that edition of derived fields
 
     def batch(self, blueprint: Blueprint) -> Batch:
-        derived = np.frombuffer(self.derived, "<i8").reshape(-1, len(DERIVED))
+        fields = EDITIONS[int(self.format.removeprefix("sample/"))]
+        derived = np.frombuffer(self.derived, "<i8").reshape(-1, len(fields))
         return Collator(blueprint)(self.pages, derived)
 
 

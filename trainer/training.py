@@ -144,7 +144,7 @@ class Training:
         self.publisher.wait()
         with metrics.PAUSE.time():
             manifest = Manifest(
-                format=2,
+                format=3,
                 version=self.publisher.last_version + 1,
                 parent=self.newest.version if self.newest else None,
                 published=wall_time(),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgpack
 import msgspec
+import numpy as np
 import pytest
 
 from clickloop.history import History
@@ -20,7 +21,9 @@ from simulator.synthetic.scoreboard import Scoreboard
 from stream.adapter.reshaper import read_progress
 from stream.intake import Intake
 from stream.partition import Partition
+from trainer.explain import explain
 from trainer.manifest import SAMPLE
+from trainer.models import load
 from trainer.registry import Registry
 from trainer.sample import Sample
 from trainer.training import Training
@@ -74,16 +77,25 @@ def test_what_a_server_left_unsent(tmp_path):
     found.close()
 
 
-def test_a_version_serves_the_same_scores_and_trains_on(stored):
-    registry, expected = (
-        Registry(stored),
-        msgspec.json.decode((SAMPLES / "scores-1.json").read_bytes()),
-    )
+def test_the_registrys_documents(stored):
+    registry = Registry(stored)
     assert (registry.pointer().champion, registry.orders().serial) == ("memonet/1", 1)
     assert registry.verdicts(1)[0].canary.measured["rpm"].high == 0.03
-    assert msgspec.msgpack.decode(registry.file(registry.manifest(1), SAMPLE), type=Sample).pages
     assert Scoreboard.read(stored.home).shifted == 1000
-    assert Training(stored, registry).examples == 1200
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_version_serves_the_same_scores_and_trains_on(folder, number):
+    shutil.copy(SAMPLES / "clickloop.toml", folder.path)
+    shutil.copytree(SAMPLES / f"home-{number}", (stored := folder.config).home)
+    registry = Registry(stored)
+    manifest = registry.manifest(1)
+    sample = msgspec.msgpack.decode(registry.file(manifest, SAMPLE), type=Sample)
+    assert len(explain(load(registry, manifest, "dstn"), sample).fields) == 17 + number
+    training = Training(stored, registry)
+    assert training.examples == 1200
+    assert np.isfinite(training.lineup.learn(sample.pages, 1200).logits()).all()
+    expected = msgspec.json.decode((SAMPLES / f"scores-{number}.json").read_bytes())
     for name, pctrs in expected["pctrs"].items():
         registry.order(name, pinned=True)
         ranker = Ranker(stored, lambda user_id: TOPICS["histories"][user_id.encode()])

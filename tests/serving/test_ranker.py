@@ -197,7 +197,7 @@ def test_a_hundred_swaps_leave_no_old_model_behind(folder, stock, requests):
 def test_a_newer_format_or_a_lost_registry_leaves_the_champion_serving(folder, stock):
     registry = stock(folder)
     path = registry.folder.local / "manifests/000004.json"
-    path.write_text(path.read_text().replace('"format": 2', '"format": 99'))
+    path.write_text(path.read_text().replace('"format": 3', '"format": 99'))
     swapper = Ranker(folder.config).swapper
     assert (swapper.roster.champion.name, swapper.roster.counters_of.version) == ("dstn/3", 3)
     registry.folder.local.rename(folder.path / "elsewhere")

@@ -94,7 +94,7 @@ def test_key_fields_are_chosen_at_the_first_version_and_survive_a_restart(tmp_pa
             "ad.ad_id",
         ]
     hcnets = load(Registry(config), second, "memonet").hcnets
-    assert [net.members.shape[1] for net in hcnets.values()] == [1 + 2 * 18, 18]
+    assert [net.members.shape[1] for net in hcnets.values()] == [1 + 2 * 19, 19]
     Registry(config).order(None, False, Rewind(1))
     assert train(config, pages).newest.checksums == unbroken.newest.checksums
 

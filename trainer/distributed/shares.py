@@ -18,7 +18,7 @@ from xxhash import xxh3_64_intdigest
 
 from clickloop.errors import BadRecord
 from clickloop.events import Decoder, Id, UserId, partition_key
-from clickloop.history import NO_HISTORY
+from clickloop.history import NO_HISTORY, History, Showings
 from clickloop.records import Page
 from trainer.batch import Ints
 from trainer.derived import ad_keys
@@ -28,7 +28,7 @@ _AHEAD = 1000  # pages that a rank joins before the others hear of them
 
 
 class Outline(Page):
-    """Another rank's page, with no history, and no feature but its ads' ids."""
+    """Another rank's page, with only the ids of its ads and the keys of its user's clicks."""
 
 
 def outlines(pages: Sequence[Page]) -> list[Outline]:
@@ -37,7 +37,8 @@ def outlines(pages: Sequence[Page]) -> list[Outline]:
     return [
         Outline(
             *(p.time, p.request_id, p.user_id, p.fields, b"", p.ad_ids),
-            *(keys[end - 8 * len(p.labels) : end], b"", p.since, NO_HISTORY),
+            *(keys[end - 8 * len(p.labels) : end], b"", p.since),
+            History(Showings(recent=p.past.clicked.recent), NO_HISTORY.unclicked),
             *(p.labels, p.labelled, p.sequence),
         )
         for p, end in zip(pages, ends, strict=True)
