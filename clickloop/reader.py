@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 from clickloop.kafka import Kafka
 from clickloop.records import Auction, Flow, Page, Tick, unreadable
 
-_READ_AHEAD = 10_000  # pages of one partition, while another is behind
+READ_AHEAD = 10_000  # pages of one partition, while another is behind
 
 
 def end_offset(message: Message) -> int | None:
@@ -72,6 +72,16 @@ class Received(NamedTuple, Generic[R]):
     record: R
 
 
+def take_before(horizon: float, queues: Iterable[deque[Received[R]]]) -> list[Received[R]]:
+    """The earlier pages of several ordered queues, merged."""
+    runs: list[list[Received[R]]] = []
+    for queue in queues:
+        runs.append([])
+        while queue and queue[0].time < horizon:
+            runs[-1].append(queue.popleft())
+    return list(heapq.merge(*runs))
+
+
 @dataclass
 class _Lane(Generic[R]):
     position: int
@@ -110,6 +120,10 @@ class PageReader(Generic[R]):
                 self._lanes[partition].stop = end
 
     @property
+    def horizon(self) -> float:
+        return min(lane.horizon for lane in self._lanes)
+
+    @property
     def stopped(self) -> bool:
         return all(lane.position >= lane.stop and not lane.waiting for lane in self._lanes)
 
@@ -130,19 +144,14 @@ class PageReader(Generic[R]):
         """The next pages that no partition can still come before."""
         for message in self._consumer.consume(2000, timeout):
             self._take(message)
-        horizon = min(lane.horizon for lane in self._lanes)
-        runs = []
+        pages = take_before(horizon := self.horizon, (lane.waiting for lane in self._lanes))
         for number, lane in enumerate(self._lanes):
-            run = []
-            while lane.waiting and lane.waiting[0].time < horizon:
-                run.append(lane.waiting.popleft())
-            runs.append(run)
-            ahead = len(lane.waiting) > _READ_AHEAD and lane.horizon > horizon
+            ahead = len(lane.waiting) > READ_AHEAD and lane.horizon > horizon
             if ahead != lane.paused:
                 lane.paused = ahead
                 switch = self._consumer.pause if ahead else self._consumer.resume
                 switch([TopicPartition(self._topic, number)])
-        return list(heapq.merge(*runs))
+        return pages
 
     def _take(self, message: Message) -> None:
         partition, offset = message.partition(), message.offset()

@@ -107,6 +107,8 @@ class _Shrink(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> Any:
         table, rows, crosses, scores = context.saved
-        table.touch(rows)
-        by_score = table.kernels.unshrink(table.data, table.dim, rows, crosses, scores, grads[0])
+        by_score, touched = table.kernels.unshrink(
+            table.data, table.dim, rows, crosses, scores, grads[0]
+        )
+        table.touch(touched)
         return None, by_score, None, None, None

@@ -1,6 +1,5 @@
 """Reads the examples topic as one of several ranks, each of which has every n-th partition."""
 
-import heapq
 import logging
 import sys
 from collections import deque
@@ -10,12 +9,11 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from clickloop.kafka import Kafka
-from clickloop.reader import PageReader, Received
+from clickloop.reader import READ_AHEAD, PageReader, Received, take_before
 from clickloop.records import Page
 from trainer.distributed.ranks import Ranks
 from trainer.distributed.shares import Outline, outlines
 
-_READ_AHEAD = 10_000  # pages of one rank, while another is behind
 _WAIT = 0.2  # seconds, for a page
 
 _log = logging.getLogger("clickloop")
@@ -39,10 +37,6 @@ class _Partitions(PageReader[Page]):
         for number, lane in enumerate(self._lanes):
             if number not in own:
                 lane.position, lane.flow, lane.at_end = sys.maxsize, "ended", True
-
-    @property
-    def horizon(self) -> float:
-        return min(lane.horizon for lane in self._lanes)
 
 
 class _Report(msgspec.Struct, array_like=True):
@@ -73,7 +67,7 @@ class SharedReader:
 
     def read(self) -> list[Received[Page]]:
         own, rank = self._own, self._ranks.rank
-        ahead = len(self._waiting[rank]) > _READ_AHEAD and own.horizon > self._horizon
+        ahead = len(self._waiting[rank]) > READ_AHEAD and own.horizon > self._horizon
         # While any rank has pages coming, one with none must not keep it waiting.
         received = [] if ahead else own.read(0 if self._busy else _WAIT)
         report = _Report(
@@ -83,18 +77,14 @@ class SharedReader:
         )
         reports = self._ranks.gather(report, _Report)
         self._horizon = min(report.horizon for report in reports)
-        runs = []
         for waiting, theirs in zip(self._waiting, reports, strict=True):
             waiting.extend(received if theirs is report else _received(theirs))
-            run = []
-            while waiting and waiting[0].time < self._horizon:
-                run.append(waiting.popleft())
-            runs.append(run)
+        pages = take_before(self._horizon, self._waiting)
         self._busy = any(report.places for report in reports)
         self._lag = sum(report.lag for report in reports) + sum(map(len, self._waiting))
         self.stopped = all(report.stopped for report in reports)
         self.feed_ended = all(report.feed_ended for report in reports)
-        return list(heapq.merge(*runs))
+        return pages
 
     def close(self) -> None:
         self._own.close()

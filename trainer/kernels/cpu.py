@@ -71,15 +71,17 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
                     k += 1
 
     def unshrink(
-        data: Any, rows: Any, fields: Any, scores: Any, grad: Any, out: Any, hashes: int
-    ) -> None:
-        k, each = 0, len(grad) // max(1, len(scores))
+        data: Any, rows: Any, fields: Any, scores: Any, grad: Any, out: Any, new: Any, hashes: int
+    ) -> int:
+        k, count, each = 0, 0, len(grad) // max(1, len(scores))
         for n in range(len(scores)):
             for p in range(scores.shape[1]):
                 score, total = scores[n, p], np.float32(0)
                 for m in range(hashes):
                     fetch_ahead(data, rows, k, width)
                     row = np.uint64(rows[np.uint64(k)])
+                    new[np.uint64(count)] = row
+                    count += data[row, dim + FLAG] == 0  # with no branch to mispredict
                     data[row, dim + FLAG] = 1
                     for member in range(order):
                         own = _at(grad, n * each + fields[member, p] * hashes + m)
@@ -87,6 +89,7 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
                         add_scaled(_at(data, row, dim + GRADIENT), score, own, dim)
                     k += 1
                 out[n, p] = total
+        return count
 
     def update(data: Any, ids: Any, rate: Any, decay: Any, sound: bool) -> None:
         for k in range(len(ids)):
@@ -108,15 +111,18 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
 
 @_compile
 def hash_crosses(keys: Any, fields: Any, size: int, out: Any) -> None:
+    """The crosses' loops are innermost, as they are the long ones."""
+    crosses = np.empty(fields.shape[1], np.int64)
     for n in range(len(keys)):
-        for p in range(fields.shape[1]):
-            cross = 0
-            for member in range(len(fields)):
-                cross += keys[n, np.uint64(fields[member, p])]
-            cross *= MIX
-            cross ^= cross >> 32
-            for m in range(out.shape[2]):
-                out[n, p, m] = ((cross * (MIX + STRIDE * m) >> 33) & (2**31 - 1)) * size >> 31
+        crosses[:], mixed = 0, keys[n] * MIX
+        for members in fields:
+            for p in range(len(crosses)):
+                crosses[p] += mixed[np.uint64(members[p])]
+        for m in range(out.shape[2]):
+            multiplier, own = MIX + STRIDE * m, out[n, :, m]
+            for p in range(len(crosses)):
+                cross = crosses[p] ^ (crosses[p] >> 32)
+                own[p] = ((cross * multiplier >> 33) & (2**31 - 1)) * size >> 31
 
 
 @_compile
@@ -160,13 +166,16 @@ def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tenso
 
 def unshrink(
     data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor, grad: Tensor
-) -> Tensor:
-    out = torch.empty(scores.shape)
-    by_hash = grad.reshape(-1, dim)
-    loops(dim, len(crosses.fields)).unshrink(
-        *_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out), rows.shape[2]
+) -> tuple[Tensor, Tensor]:
+    out, new, by_hash = (
+        torch.empty(scores.shape),
+        rows.new_empty(rows.numel()),
+        grad.reshape(-1, dim),
     )
-    return out
+    count = loops(dim, len(crosses.fields)).unshrink(
+        *_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out, new), rows.shape[2]
+    )
+    return out, new[:count]
 
 
 def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:

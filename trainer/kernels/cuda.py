@@ -267,12 +267,12 @@ def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tenso
 
 def unshrink(
     data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor, grad: Tensor
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     out, count = data.new_empty(scores.shape), scores.numel()
     tensors = (data, rows, crosses.fields, scores.contiguous(), grad.contiguous(), out)
     shape = (grad.shape[1], len(crosses.fields), *rows.shape[1:])
     _unshrink[_grid(count)](*tensors, count, *_layout(data, dim), *shape, _BLOCK)
-    return out
+    return out, rows
 
 
 def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:

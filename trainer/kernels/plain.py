@@ -44,12 +44,12 @@ def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tenso
 
 def unshrink(
     data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor, grad: Tensor
-) -> Tensor:
-    """The backward pass of `shrink`. Returns the scores' gradient."""
+) -> tuple[Tensor, Tensor]:
+    """The backward pass of `shrink`. Returns the scores' gradient, and the rows to update."""
     by_cross = grad[:, crosses.fields].sum(1)
     weighted = (by_cross * scores[..., None]).view(-1, dim)
     _gradients(data, dim).index_add_(0, rows.flatten().long(), weighted)
-    return (by_cross * data[rows.long(), :dim].flatten(2)).sum(2)
+    return (by_cross * data[rows.long(), :dim].flatten(2)).sum(2), rows
 
 
 def take(data: Tensor, dim: int, ids: Tensor) -> tuple[Tensor, Tensor]:
