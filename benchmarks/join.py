@@ -18,12 +18,12 @@ from confluent_kafka.cimpl import NewTopic
 from benchmarks import join_peers
 from benchmarks.join_input import SETTINGS, send_pages
 from clickloop import ClickloopError, Producer
+from clickloop.bundle import unbundled
 from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.kafka import Kafka
 from clickloop.metrics import free_port
 from clickloop.reader import read_to_end
-from clickloop.records import Page, Tick
 from infra.broker import local_broker
 from infra.process import Child
 from infra.scrape import scrape
@@ -146,13 +146,8 @@ def _peers(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, An
     ends, worker = kafka.ends(kafka.places(*kafka.inputs)), rig.worker()
     rig.wait(worker, lambda: not any(kafka.unjoined(ends).values()))
     worker.stop()
-    decode = msgspec.msgpack.Decoder(Page | Tick).decode
-    records = (decode(m.value()) for m in read_to_end(kafka, kafka.topic("examples")))
-    ours = _digest(
-        (p.request_id, *p.labels, *p.clicked_ids, "", *p.unclicked_ids)
-        for p in records
-        if isinstance(p, Page)
-    )
+    pages = unbundled(m.value() for m in read_to_end(kafka, kafka.topic("examples")))
+    ours = _digest((p.request_id, *p.labels, *p.clicked_ids, "", *p.unclicked_ids) for p in pages)
     if ours[0] != count or any(digest != ours for digest in digests.values()):
         raise ClickloopError(f"the outputs differ: clickloop {ours}, and {digests}")
     yield "pages_that_agree", count

@@ -30,16 +30,16 @@ class AdHasher:
 
     def __call__(self, ads: Sequence[Ad]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
         """The ads' ids as text, and their packed ids."""
-        ad_ids, packed = [], []
-        for ad in ads:
-            known = self._known.get(ad.ad_id)
-            if known is None or known[0] != ad.features:
-                known = self._meet(ad)
-            ad_ids.append(known[1])
-            packed.append(known[2])
-        return tuple(ad_ids), tuple(packed)
+        found = list(map(self._known.get, [ad.ad_id for ad in ads]))
+        known = [
+            own if own and own[0] == ad.features else self._meet(ad)
+            for own, ad in zip(found, ads, strict=True)
+        ]
+        return tuple([own[1] for own in known]), tuple([own[2] for own in known])
 
     def _meet(self, ad: Ad) -> tuple[Raw, str, bytes]:
+        if (known := self._known.get(ad.ad_id)) and known[0] == ad.features:  # earlier in the call
+            return known
         ad_id, features = str(ad.ad_id), bytes(ad.features)
         try:
             packed = self._hash(ad_id, (self._decode(features) if features else None) or {})

@@ -2,6 +2,7 @@
 
 import reprlib
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -117,15 +118,20 @@ class Decoder(Generic[T]):
         self._decode = getattr(msgspec, encoding).Decoder(kind).decode
 
     def __call__(self, data: bytes) -> T:
-        if len(data) > MAX_RECORD_BYTES:
-            raise BadRecord(f"{len(data):,} bytes is over the limit of {MAX_RECORD_BYTES:,}")
-        try:
-            event: T = self._decode(data)
-        except RecursionError:
-            raise BadRecord("it is nested too deeply") from None
-        except ValueError as error:
-            raise BadRecord(self._explain(data, error)) from None
-        return event
+        return self.many((data,))[0]
+
+    def many(self, records: Iterable[bytes]) -> list[T]:
+        events, decode = [], self._decode
+        for data in records:
+            if len(data) > MAX_RECORD_BYTES:
+                raise BadRecord(f"{len(data):,} bytes is over the limit of {MAX_RECORD_BYTES:,}")
+            try:
+                events.append(decode(data))
+            except RecursionError:
+                raise BadRecord("it is nested too deeply") from None
+            except ValueError as error:
+                raise BadRecord(self._explain(data, error)) from None
+        return events
 
     def _explain(self, data: bytes, error: ValueError) -> str:
         if not data:
@@ -143,6 +149,15 @@ def event_time(value: object) -> int:
     if millis > time.time() * 1000 + MAX_CLOCK_LEAD:
         raise BadRecord(f"time {value} is in the future: check its unit and the sender's clock")
     return millis
+
+
+def event_times(values: list[Any]) -> list[int]:
+    """Of whole numbers, only the extremes need checking."""
+    if set(map(type, values)) != {int}:
+        return list(map(event_time, values))
+    event_time(min(values))
+    event_time(max(values))
+    return values
 
 
 def milliseconds(value: object) -> int:

@@ -8,13 +8,13 @@ ads can be joined end to end and split again. Stored state and versions depend o
 import math
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import cycle, pairwise
 from operator import getitem
 from typing import Any
 
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from clickloop.config import FeatureKind, FeaturesConfig
 from clickloop.errors import BadRecord, ClickloopError
@@ -110,6 +110,7 @@ class _FieldIds(dict[Any, bytes]):
         self.field, _, self.kind = field.rpartition(":")
         self.name = self.field.partition(".")[2]
         self.tag = field_tag(field)
+        self._top = self.tag.to_bytes(3, "little")
 
     def __missing__(self, value: Any) -> bytes:
         try:
@@ -124,10 +125,8 @@ class _FieldIds(dict[Any, bytes]):
         return packed
 
     def pack(self, word: str) -> bytes:
-        tag = self.tag
-        return (tag << VALUE_BITS | xxh3_64_intdigest(word.encode(), tag) >> 24).to_bytes(
-            8, "little"
-        )
+        """The hash's top `VALUE_BITS` beneath the tag, in little-endian order."""
+        return xxh3_64_digest(word.encode(), self.tag)[4::-1] + self._top
 
     def wrong(self, value: Any) -> BadRecord:
         return BadRecord(
@@ -144,21 +143,24 @@ class Hasher:
         self._has_sets = any(ids.kind == "set" for ids in self._rest)
 
     def __call__(self, identity: str, values: Mapping[str, Any]) -> bytes:
-        found: Iterable[Any] = map(values.get, self._names)
+        return self.many((identity,), (values,))[0]
+
+    def many(self, identities: Iterable[str], values: Sequence[Mapping[str, Any]]) -> list[bytes]:
+        names, pack = self._names, self._first.pack
+        found = [own.get(name) for own in values for name in names]
         if self._has_sets:
             found = [tuple(value) if type(value) is list else value for value in found]
         try:
-            packed = self._first.pack(identity or _MISSING) + b"".join(
-                map(getitem, self._rest, found)
-            )
+            ids = iter(list(map(getitem, cycle(self._rest), found)))
         except TypeError:  # a list or a map, where none belongs
-            for ids in self._rest:
-                value = values.get(ids.name)
+            for field, value in zip(cycle(self._rest), found):
                 try:
-                    hash(tuple(value) if ids.kind == "set" and type(value) is list else value)
+                    hash(value)
                 except TypeError:
-                    raise ids.wrong(value) from None
+                    raise field.wrong(value) from None
             raise
-        if len(packed) > 8 * MAX_IDS:
+        firsts = [pack(identity or _MISSING) for identity in identities]
+        packed = list(map(b"".join, zip(firsts, *[ids] * len(names), strict=True)))
+        if max(map(len, packed)) > 8 * MAX_IDS:
             raise BadRecord(f"its sets and texts make over {MAX_IDS:,} ids in one ad or context")
         return packed

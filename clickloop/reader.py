@@ -2,18 +2,20 @@
 
 import heapq
 import math
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
+from clickloop.bundle import unbundle
 from clickloop.kafka import Kafka
 from clickloop.records import Auction, Flow, Page, Tick, unreadable
 
 READ_AHEAD = 10_000  # pages of one partition, while another is behind
+_READ = 2000  # pages in one call, or a bundle more
 
 
 def end_offset(message: Message) -> int | None:
@@ -62,14 +64,25 @@ def read_to_end(
 
 R = TypeVar("R", Page, Auction)
 
+Place = tuple[int, int, int]
+"""Where a page is in a topic: its partition, its record's offset, and its sequence number."""
+
 
 class Received(NamedTuple, Generic[R]):
     time: int
     request_id: str
     partition: int
-    offset: int
+    offset: int  # of a record that may hold other pages, before and after it
     timestamp: int
     record: R
+
+    @property
+    def place(self) -> Place:
+        return self.partition, self.offset, _page(self.record).sequence
+
+
+def _page(record: Page | Auction) -> Page:
+    return record if isinstance(record, Page) else record.page
 
 
 def take_before(horizon: float, queues: Iterable[deque[Received[R]]]) -> list[Received[R]]:
@@ -105,9 +118,9 @@ class PageReader(Generic[R]):
     def __init__(self, kafka: Kafka, kind: type[R], offsets: Mapping[int, int]) -> None:
         self._kafka = kafka
         self._topic = kafka.topic("examples" if kind is Page else "auctions")
-        self._decode: Callable[[bytes], R | Tick] = msgspec.msgpack.Decoder(kind | Tick).decode
         count = kafka.partition_counts()[self._topic]
         self._lanes: list[_Lane[R]] = [_Lane(offsets.get(p, 0)) for p in range(count)]
+        self._pages_a_record = 1.0  # lately
         self._consumer = kafka.consumer()
         self._consumer.assign(
             [TopicPartition(self._topic, p, offsets.get(p, OFFSET_BEGINNING)) for p in range(count)]
@@ -132,18 +145,19 @@ class PageReader(Generic[R]):
         return all(ln.flow == "ended" and ln.at_end and not ln.waiting for ln in self._lanes)
 
     def lag(self) -> int:
-        """Records not yet handed out, by the ends that the last fetches saw."""
+        """About how many pages are yet to be handed out, by the ends that the last fetches saw."""
         lag = 0
         for number, lane in enumerate(self._lanes):
             place = TopicPartition(self._topic, number)
             _, end = self._consumer.get_watermark_offsets(place, cached=True)
-            lag += max(0, end - lane.position) + len(lane.waiting)
+            lag += round(max(0, end - lane.position) * self._pages_a_record) + len(lane.waiting)
         return lag
 
     def read(self, timeout: float = 0.2) -> list[Received[R]]:
         """The next pages that no partition can still come before."""
-        for message in self._consumer.consume(2000, timeout):
-            self._take(message)
+        deadline, taken = time.monotonic() + timeout, 0
+        while taken < _READ and (message := self._poll(deadline)) is not None:
+            taken += self._take(message) or 1
         pages = take_before(horizon := self.horizon, (lane.waiting for lane in self._lanes))
         for number, lane in enumerate(self._lanes):
             ahead = len(lane.waiting) > READ_AHEAD and lane.horizon > horizon
@@ -153,31 +167,39 @@ class PageReader(Generic[R]):
                 switch([TopicPartition(self._topic, number)])
         return pages
 
-    def _take(self, message: Message) -> None:
+    def _poll(self, deadline: float) -> Message | None:
+        return self._consumer.poll(max(0, deadline - time.monotonic()))
+
+    def _take(self, message: Message) -> int:
+        """Returns how many pages it held."""
         partition, offset = message.partition(), message.offset()
         if message.error():
             if partition is not None and (end := end_offset(message)) is not None:
                 lane = self._lanes[partition]
                 lane.at_end, lane.position = True, max(lane.position, end)
-            return
+            return 0
         assert partition is not None and offset is not None
         lane = self._lanes[partition]
         if offset < lane.position:
-            return
+            return 0
         lane.at_end, lane.position = False, offset + 1
         if offset >= lane.stop:
-            return
+            return 0
         try:
-            record = self._decode(message.value() or b"")
+            found = unbundle(message.value() or b"")
         except ValueError as error:
             raise unreadable(f"{self._topic}[{partition}]@{offset}", error) from None
-        if isinstance(record, Tick):
-            lane.time, lane.flow = record.time, record.flow
-            return
-        page = record if isinstance(record, Page) else record.page
-        lane.time, lane.flow = page.time, "running"
-        stamp = message.timestamp()[1]
-        lane.waiting.append(Received(page.time, page.request_id, partition, offset, stamp, record))
+        count = 0 if isinstance(found, Tick) else len(found)
+        self._pages_a_record += (count - self._pages_a_record) / 100
+        if isinstance(found, Tick):
+            lane.time, lane.flow = found.time, found.flow
+            return 0
+        origin = partition, offset, message.timestamp()[1]
+        for record in found:
+            page = _page(record)
+            lane.time, lane.flow = page.time, "running"
+            lane.waiting.append(Received(page.time, page.request_id, *origin, record))
+        return count
 
     def close(self) -> None:
         self._consumer.close()

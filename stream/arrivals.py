@@ -1,40 +1,14 @@
-"""Pages and clicks, from when the join takes them in until it is done with them.
-
-A page's records are encoded in parts, each as soon as it is known, and joined when it leaves. The
-parts are runs of MessagePack values: those of an array, less the array's one-byte header.
-"""
+"""Pages and clicks, from when the join takes them in until it is done with them."""
 
 import msgspec
 
 from clickloop.history import NO_HISTORY
-from clickloop.records import Auction, Page, encode
+from clickloop.records import Auction, encode
 
 BUFFERED, HELD, DONE = 0, 1, 2
 """An arrival waits for its turn, is then held for a window if it has to be, and is then done."""
 
 NO_PAST = encode(NO_HISTORY)
-
-
-def _opening(kind: type[msgspec.Struct]) -> bytes:
-    """A record's header and tag."""
-    fields = len(kind.__struct_fields__)
-    return encode([kind.__struct_config__.tag, *[0] * fields])[:-fields]
-
-
-_PAGE, _AUCTION = _opening(Page), _opening(Auction)
-
-
-class Body(msgspec.Struct, array_like=True, gc=False):
-    """What the join carries for a page and never looks at."""
-
-    front: bytes  # the part of a `Page` from `time` to `since`
-    back: bytes  # the part of an `Auction` that follows its page
-
-    def page(self, past: bytes, labels: bytes, labelled: bool, sequence: int) -> bytes:
-        return b"".join((_PAGE, self.front, past, encode((labels, labelled, sequence))[1:]))
-
-    def auction(self, page: bytes) -> bytes:
-        return b"".join((_AUCTION, page, self.back))
 
 
 class PageArrival(msgspec.Struct, array_like=True, tag=0, gc=False):
@@ -46,9 +20,9 @@ class PageArrival(msgspec.Struct, array_like=True, tag=0, gc=False):
     ad_ids: tuple[str, ...]
     ads: tuple[bytes, ...]
     labels: bytes
-    size: int  # no less than the bytes of all the above
-    body: Body | int
-    past: bytes | int = NO_PAST
+    size: int  # about the bytes of its body
+    body: Auction | int  # carried and never looked at, with no past or labels yet
+    past: bytes | int | None = NO_PAST  # None once it is packed in the body
     number: int = 0
     stage: int = BUFFERED
 

@@ -152,8 +152,9 @@ class Clock:
         time = state.times[PAGES]
         if clicks_quiet:  # the two topics' last records vouch for each other
             time = max(time, min(state.last))
-        if join.buffered_pages and not join.open:  # believing it closes no other page
-            time = max(time, min(entry[0] for entry in join.buffer if entry[1] == PAGES))
+        pages = join.buffer.lane(PAGES)
+        if pages and not join.open:  # believing it closes no other page
+            time = max(time, pages[0][0])
         window = self._config.window
         leap = state.times[PAGES] and state.times[PAGES] + window < time < now - window
         if leap and now - self._page_seen < window:  # a backfill may go on from before it

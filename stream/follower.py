@@ -2,15 +2,15 @@
 
 import contextlib
 
-import msgspec
 from confluent_kafka import KafkaException
 
+from clickloop.bundle import unbundled
 from clickloop.config import Config
 from clickloop.kafka import Kafka
 from clickloop.reader import end_offset
-from clickloop.records import Page, Tick
+from clickloop.records import Page
 
-_decode = msgspec.msgpack.Decoder(Page | Tick).decode
+_RECORDS = 50  # in one call, each of up to some hundreds of pages
 
 
 class Follower:
@@ -34,11 +34,10 @@ class Follower:
             with contextlib.suppress(KafkaException):  # a rebalance: the pages will come again
                 self._consumer.commit(asynchronous=False)
         messages = []
-        for message in self._consumer.consume(1000, 0.2):
+        for message in self._consumer.consume(_RECORDS, 0.2):
             if message.error():
                 end_offset(message)  # raises if Kafka refuses this reader
             else:
                 messages.append(message)
         self._handed_out = bool(messages)
-        records = (_decode(message.value() or b"") for message in messages)
-        return [record for record in records if isinstance(record, Page)]
+        return list(unbundled(message.value() for message in messages))

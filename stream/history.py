@@ -2,17 +2,29 @@
 
 import struct
 from collections.abc import Callable
+from operator import itemgetter
 
 import msgspec
 
 from clickloop.config import JoinConfig
-from clickloop.history import KEY_BYTES, MARK, RECENT, RECENT_BYTES, SECONDS, History, Showings
+from clickloop.history import KEY_BYTES, MARK, RECENT_BYTES, SECONDS, History, Showings
 from clickloop.records import encode
 from stream.arrivals import NO_PAST, PageArrival
 
 _PLACE_BITS = 10  # of a click's mark, below its page's number
 _RECENT_AD = struct.Struct("<II")
+_ad_key = itemgetter(slice(KEY_BYTES))
+
+
+class _Unclicked(msgspec.Struct, array_like=True, tag=History.__struct_config__.tag, gc=False):
+    """A `History`, decoded only as far as a page changes it."""
+
+    clicked: msgspec.Raw
+    unclicked: Showings
+
+
 _decode = msgspec.msgpack.Decoder(History).decode
+_decode_unclicked = msgspec.msgpack.Decoder(_Unclicked).decode
 
 
 class Histories:
@@ -42,7 +54,7 @@ class Histories:
         user_id, time, ads = page.user_id, page.time, page.ads
         past = self.users.get(user_id) or self._fetch(user_id)
         if ads:
-            history = _decode(past)
+            history = _decode_unclicked(past)
             unclicked, mark = history.unclicked, MARK.pack(time, page.number)
             # Only a page that came after its turn goes anywhere but first.
             at = unclicked.marks > mark and sum(shown > time for shown in unclicked.times())
@@ -80,17 +92,18 @@ class Histories:
         time: int,
     ) -> None:
         """Puts ads in at `at`, and keeps the newest of all."""
-        length, seconds, recent = self._length, SECONDS.pack(time // 1000), b""
-        for packed in ids[:RECENT]:
-            recent += packed[:KEY_BYTES] + seconds
-        into.recent = (recent + into.recent)[:RECENT_BYTES]
+        length, seconds = self._length, SECONDS.pack(time // 1000)
+        into.recent = (seconds.join(map(_ad_key, ids)) + seconds + into.recent)[:RECENT_BYTES]
         marks = mark * len(ids)
         if at:
-            marks = into.marks[: at * MARK.size] + marks
-            ad_ids, ids = into.ad_ids[:at] + ad_ids, into.ids[:at] + ids
-        into.marks = (marks + into.marks[at * MARK.size :])[: length * MARK.size]
-        into.ad_ids = (ad_ids + into.ad_ids[at:])[:length]
-        into.ids = (ids + into.ids[at:])[:length]
+            cut = at * MARK.size
+            marks = into.marks[:cut] + marks + into.marks[cut:]
+            ad_ids = into.ad_ids[:at] + ad_ids + into.ad_ids[at:]
+            ids = into.ids[:at] + ids + into.ids[at:]
+        else:
+            marks, ad_ids, ids = marks + into.marks, ad_ids + into.ad_ids, ids + into.ids
+        into.marks = marks[: length * MARK.size]
+        into.ad_ids, into.ids = ad_ids[:length], ids[:length]
 
     def forget(self, user_id: str) -> None:
         self.users[user_id] = self.changed[user_id] = b""

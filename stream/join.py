@@ -6,6 +6,7 @@ as long, in case it was stamped early. The caller says what time it is.
 """
 
 import math
+from bisect import insort
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
@@ -16,6 +17,7 @@ from clickloop.errors import BadRecord
 from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject
 from stream.arrivals import BUFFERED, DONE, HELD, Arrival, ClickArrival, PageArrival
+from stream.buffer import Buffer, Turn, turn
 from stream.history import Histories
 
 _Key = tuple[str, str]  # user, request
@@ -24,7 +26,7 @@ _order = attrgetter("time", "request_id", "user_id")  # in which pages leave
 
 
 class Join:
-    """The caller empties `finished`, `rejects` and `counts`, and saves what is in `touched`."""
+    """The caller empties `opened`, `finished`, `rejects` and `counts`, and saves `touched`."""
 
     def __init__(self, config: JoinConfig, histories: Histories) -> None:
         self._window = config.window
@@ -33,12 +35,12 @@ class Join:
         self.time = 0  # every event before it has had its turn
         self.closed = 0  # every page before it has left
         self.arrivals = 0
-        self.buffered_pages = 0
-        self.buffer: list[tuple[int, int, str, int, Arrival]] = []  # a heap
+        self.buffer = Buffer()
         self.open: dict[_Key, PageArrival] = {}
         self.waiting: dict[_Key, dict[int, ClickArrival]] = {}
         self._in_turn: deque[PageArrival] = deque()  # pages that opened in the order they close in
         self._others: list[tuple[int, int, Arrival]] = []  # a heap of the rest, and waiting clicks
+        self.opened: list[PageArrival] = []  # the latest of `_in_turn`
         self.finished: list[PageArrival] = []
         self.rejects: list[Reject] = []
         self.counts: Counter[str] = Counter()
@@ -56,26 +58,34 @@ class Join:
             )
         self.arrivals = arrival.number = self.arrivals + 1
         self.touched[arrival.number] = arrival
-        self._enqueue(arrival)
+        self.buffer.add(turn(arrival))
 
     def advance(self, time: int, most: float = math.inf) -> bool:
         """Moves event time on. Returns false if it stopped early, at about `most` pages out."""
         time = max(time, self.time)
-        buffer, open_, waiting, touched = self.buffer, self.open, self.waiting, self.touched
-        while buffer and (entry := buffer[0])[0] < time:
+        due, open_, waiting, touched = self.buffer.take(time), self.open, self.waiting, self.touched
+        for place, entry in enumerate(due):
             arrival = entry[4]
             key = (arrival.user_id, arrival.request_id)
             # Windows close in bulk, at the end, unless this event could tell the difference.
             known = key in open_ or key in waiting
             if known and not self._close(entry[0] - self._window, most):
                 self.time = max(self.time, entry[0])
+                for later in due[place:]:
+                    self.buffer.add(later)
                 return False
-            heappop(buffer)
             touched[arrival.number] = arrival
-            if isinstance(arrival, PageArrival):
-                self._show(arrival, key, known)
-            else:
+            if isinstance(arrival, ClickArrival):
                 self._click(arrival, key)
+            elif known and key in open_:
+                self._finish(arrival, "repeated_pages")
+            else:
+                self._show(arrival, key)
+                for early in self._early_clicks(arrival, key) if known else ():
+                    if early[0] < time:
+                        insort(due, early, place + 1)
+                    else:
+                        self.buffer.add(early)
         self.time = time
         return self._close(time - self._window, most)
 
@@ -103,13 +113,13 @@ class Join:
 
     def pending(self) -> Iterator[Arrival]:
         """Every event that the join is not done with."""
-        yield from (entry[4] for entry in self.buffer)
+        yield from (entry[4] for kind in (PAGES, CLICKS) for entry in self.buffer.lane(kind))
         yield from self.open.values()
         yield from (click for clicks in self.waiting.values() for click in clicks.values())
 
     def page_times_after(self, time: int) -> Iterator[int]:
         """Of pending pages, at a cost that follows their number and not that of all open pages."""
-        yield from (entry[0] for entry in self.buffer if entry[1] == PAGES and entry[0] > time)
+        yield from (entry[0] for entry in self.buffer.lane(PAGES) if entry[0] > time)
         earlier = 0  # in a row: pages are opened in order of time, but for the few that come late
         for page in reversed(self.open.values()):
             earlier = 0 if page.time > time else earlier + 1
@@ -119,21 +129,13 @@ class Join:
                 return
 
     def restore(self, pending: Iterable[Arrival]) -> None:
-        self.buffer, self.open, self.waiting = [], {}, {}
-        self._in_turn, self._others = deque(), []
-        self.buffered_pages = 0
+        self.buffer, self.open, self.waiting = Buffer(), {}, {}
+        self._in_turn, self._others, self.opened = deque(), [], []
         for arrival in sorted(pending, key=_order):
             if arrival.stage == BUFFERED:
-                self._enqueue(arrival)
+                self.buffer.add(turn(arrival))
             else:
                 self._hold(arrival, (arrival.user_id, arrival.request_id))
-
-    def _enqueue(self, arrival: Arrival) -> None:
-        kind = CLICKS
-        if type(arrival) is PageArrival:
-            kind = PAGES
-            self.buffered_pages += 1
-        heappush(self.buffer, (arrival.time, kind, arrival.request_id, arrival.number, arrival))
 
     def _hold(self, arrival: Arrival, key: _Key) -> None:
         arrival.stage = HELD
@@ -141,27 +143,25 @@ class Join:
             self.open[key], queue = arrival, self._in_turn
             if not queue or queue[-1].time < arrival.time or _order(queue[-1]) < _order(arrival):
                 queue.append(arrival)
+                self.opened.append(arrival)
                 return
         else:
             self.waiting.setdefault(key, {})[arrival.number] = arrival
         heappush(self._others, (arrival.time, arrival.number, arrival))
 
-    def _show(self, page: PageArrival, key: _Key, known: bool) -> None:
-        self.buffered_pages -= 1
-        if known and key in self.open:
-            self._finish(page, "repeated_pages")
-            return
+    def _show(self, page: PageArrival, key: _Key) -> None:
         self._hold(page, key)
         if page.user_id:
             page.past = self.histories.show(page)
-        if known and key in self.waiting:
-            for click in self.waiting.pop(key).values():
-                # It takes the page's time, and with it a new turn: after that time's other pages.
-                self.touched[click.number] = click
-                if click.time >= page.time - self._window:
-                    click.time = max(click.time, page.time)
-                click.stage = BUFFERED
-                self._enqueue(click)
+
+    def _early_clicks(self, page: PageArrival, key: _Key) -> Iterator[Turn]:
+        """Each takes the page's time, and with it a new turn: after that time's other pages."""
+        for click in self.waiting.pop(key, {}).values():
+            self.touched[click.number] = click
+            if click.time >= page.time - self._window:
+                click.time = max(click.time, page.time)
+            click.stage = BUFFERED
+            yield turn(click)
 
     def _click(self, click: ClickArrival, key: _Key) -> None:
         page = self.open.get(key)

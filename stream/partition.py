@@ -1,17 +1,18 @@
 """One partition of the join: records in, and everything that one transaction must write out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import msgspec
 
+from clickloop.bundle import Bundle, Pack
 from clickloop.config import JoinConfig
 from clickloop.errors import BadRecord
 from clickloop.events import END_MARKER, FORGET_MARKER, PAGES, PULSE_MARKER
 from clickloop.records import Flow, Reject, Tick, Write, encode
-from stream.arrivals import Arrival
+from stream.arrivals import Arrival, PageArrival
 from stream.clock import Clock, ClockState
 from stream.history import Histories
 from stream.intake import Intake
@@ -77,24 +78,23 @@ class Partition:
         self.clock = Clock(config, join, progress.clock)
         self.pulses = 0  # of the adapter, since the caller last reset this
         self._forgotten: dict[str, int] = {}
+        self._leaving: list[PageArrival] = []  # closed, and judged by the clock
+        self._unlabelled: set[int] = set()  # numbers among them
         self._ended = progress.flow == "ended"
 
     def add(
         self,
         kind: int,
         place: str,
-        records: Iterable[tuple[int, bytes]],
+        records: Sequence[tuple[int, bytes]],
         watch: Callable[[Arrival], None] | None = None,
     ) -> None:
         """Takes a topic's next offsets and values. `watch` is shown each readable event."""
         join, intake, times = self.join, self._intake, []
-        arrival: Arrival
+        pages = intake.pages([data for _, data in records]) if kind == PAGES else None
         for offset, data in records:
             try:
-                if kind == PAGES:
-                    arrival = intake.page(data)
-                else:
-                    arrival = intake.click(data, f"{place}@{offset}")
+                arrival = next(pages) if pages else intake.click(data, f"{place}@{offset}")
                 if watch is not None:
                     watch(arrival)
                 times.append(arrival.time)
@@ -127,12 +127,24 @@ class Partition:
                 return False
             self.clock.state.ends = [0, 0]
             self._ended = True
-        return self.join.advance(self.clock.time(now), _MOST_PAGES)
+        done = self.join.advance(self.clock.time(now), _MOST_PAGES)
+        self._journal.pack()
+        return done
 
-    def emit(self) -> Checkpoint:
-        """The pages that have closed. They belong in one transaction with the next checkpoint."""
+    def emit(self, least: int = 1) -> Checkpoint:
+        """The pages that have closed, if there are at `least` so many.
+
+        They belong in one transaction with the next checkpoint.
+        """
         out = Checkpoint()
-        if self.join.finished:
+        if finished := self.join.finished:
+            clock = self.clock
+            clock.judge_gaps()
+            if clock.state.blind:
+                self._unlabelled |= {p.number for p in finished if not clock.labelled(p.time)}
+            self._leaving += finished
+            finished.clear()
+        if len(self._leaving) >= least:
             self._emit_pages(out)
         return out
 
@@ -174,28 +186,24 @@ class Partition:
         histories.newcomers = 0
 
     def _emit_pages(self, out: Checkpoint) -> None:
-        self.clock.judge_gaps()
-        sequence, blind, examples = self.progress.sequence, self.clock.state.blind, 0
-        for arrival in self.join.finished:
-            body, past = self._journal.release(arrival)
-            sequence += 1
-            examples += len(arrival.labels)
-            labelled = not blind or self.clock.labelled(arrival.time)
-            if not labelled:
-                self.join.counts["unlabelled"] += 1
-            page = body.page(past, arrival.labels, labelled, sequence)
-            key = (arrival.user_id or arrival.request_id).encode()
-            out.examples.append((key, page))
-            out.auctions.append((key, body.auction(page)))
-        self.join.counts.update(pages=len(self.join.finished), examples=examples)
-        self.progress.sequence = sequence
-        self.join.finished.clear()
+        join, progress, lost = self.join, self.progress, self._unlabelled
+        for pages, pack in self._journal.release(self._leaving):
+            labels = [page.labels for page in pages]
+            unlabelled = [n for n, page in enumerate(pages) if page.number in lost] if lost else []
+            bundle = Bundle(progress.sequence + 1, labels, unlabelled, pack)
+            out.auctions.append((b"", encode(bundle)))
+            bundle.pack = Pack(pack.pages)
+            out.examples.append((b"", encode(bundle)))
+            progress.sequence += len(pages)
+            examples = sum(map(len, labels))
+            join.counts.update(pages=len(pages), examples=examples, unlabelled=len(unlabelled))
+        self._leaving, self._unlabelled = [], set()
 
     def _emit_time(self, out: Checkpoint) -> None:
         join, progress = self.join, self.progress
         flow: Flow = "running"
         emitted = join.counts["pages"]
-        if join.open or join.buffered_pages:
+        if join.open or join.buffer.lane(PAGES):
             self._ended = False
         elif self._ended:
             flow = "ended"

@@ -20,11 +20,14 @@ _PATIENCE = 1.0  # seconds for a committed transaction's markers to be written
 _log = logging.getLogger("clickloop")
 
 
-def transactional_producer(kafka: Kafka, transactional_id: str, quiet: bool = False) -> Producer:
+def transactional_producer(
+    kafka: Kafka, transactional_id: str, quiet: bool = False, compression: str = "lz4"
+) -> Producer:
     """Aborts whatever an earlier producer with this id left open, and fences that producer."""
     producer = kafka.producer(
         {
             "transactional.id": transactional_id,
+            "compression.type": compression,
             "transaction.timeout.ms": 30_000,
             "queue.buffering.max.messages": 0,
             "queue.buffering.max.kbytes": 2**31 - 1,
@@ -46,7 +49,8 @@ class Writer:
         self._kafka = kafka
         self._open = False
         self._written: set[tuple[str, int]] = set()
-        self._producer = transactional_producer(kafka, transactional_id)
+        # All but the histories is compressed already, and a second pass costs as much as the first.
+        self._producer = transactional_producer(kafka, transactional_id, compression="none")
 
     def write(self, number: int, checkpoint: Checkpoint) -> None:
         """Adds a partition's checkpoint to the open transaction, or to a new one."""

@@ -39,6 +39,7 @@ from stream.transactions import Writer
 _BATCH = 5000  # records
 _READ_AHEAD = 20_000  # buffered events of one partition, past which the topic ahead is paused
 _MANY_OPEN_PAGES = 200_000
+_EMITTED = 1000  # closed pages of one partition that are sent without waiting for the commit
 _PULSE = 3000  # ms that an adapter's word holds for
 _WATCHED = 50  # records of a batch's partition whose placement is checked
 
@@ -77,7 +78,7 @@ class Worker:
         if not self._behind:
             return 0.5
         open_pages = sum(len(partition.join.open) for partition, _ in list(self._owned.values()))
-        return 3.0 if open_pages < _MANY_OPEN_PAGES else 1.0
+        return 5.0 if open_pages < _MANY_OPEN_PAGES else 1.0
 
     def poll(self, timeout: float) -> Batch:
         messages = self._messages = []
@@ -229,7 +230,7 @@ class Worker:
             while not partition.advance(wall_time()):
                 self._commit()
             assert self._clients is not None
-            self._clients[1].write(number, partition.emit())  # while its memory is still cached
+            self._clients[1].write(number, partition.emit(_EMITTED))
             paused = self._paused.get(number)
             room = _READ_AHEAD if paused is None else _READ_AHEAD // 2
             ahead = partition.clock.leader() if len(partition.join.buffer) > room else None

@@ -17,9 +17,10 @@ import msgspec
 import numpy as np
 import psutil
 
+from clickloop.bundle import unbundled
 from clickloop.producer import Producer
 from clickloop.reader import read_to_end
-from clickloop.records import Page, Reject, Tick
+from clickloop.records import Reject
 from simulator.synthetic.market import SETTINGS
 from simulator.synthetic.scoreboard import Scoreboard
 from tests.support.cluster import Cluster
@@ -141,13 +142,11 @@ class Ledger:
             sent.update(key(v) for v in self.new(kafka, topic, committed) if v[:5] != b"click")
         for value in self.new(kafka, kafka.topic("rejects"), committed):
             self.rejected.add(key(msgspec.msgpack.decode(value, type=Reject).data))
-        decode = msgspec.msgpack.Decoder(Page | Tick).decode
-        for page in map(decode, self.new(kafka, kafka.topic("examples"), committed)):
-            if isinstance(page, Page):
-                self.joined[page.request_id, None] += 1
-                self.examples += len(page.labels) * page.labelled
-                hits = itertools.compress(page.ad_ids, page.labels)
-                self.clicked.update((page.request_id, ad) for ad in hits)
+        for page in unbundled(self.new(kafka, kafka.topic("examples"), committed)):
+            self.joined[page.request_id, None] += 1
+            self.examples += len(page.labels) * page.labelled
+            hits = itertools.compress(page.ad_ids, page.labels)
+            self.clicked.update((page.request_id, ad) for ad in hits)
 
     def check(self):
         self.read(committed=False)

@@ -18,7 +18,7 @@ PageKey = tuple[int, str]
 class Cursor(msgspec.Struct):
     """How far one partition of the examples has been learned."""
 
-    offset: int  # the next to read
+    offset: int  # where to read on: a record there may begin with pages already learned
     sequence: int  # of the last page learned
     timestamp: int  # of its Kafka record
 

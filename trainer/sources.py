@@ -72,12 +72,13 @@ def train_on_topic(training: Training, kafka: Kafka, registry: Registry, signals
                 reader.stop_at_present_end()
             received = reader.read()
             for _, _, partition, offset, timestamp, page in received:
-                if partition in cursors and (
-                    lost := page.sequence - cursors[partition].sequence - 1
-                ):
+                cursor = cursors.get(partition)
+                if cursor and offset == cursor.offset and page.sequence <= cursor.sequence:
+                    continue  # the last run stopped within this bundle
+                if cursor and (lost := page.sequence - cursor.sequence - 1):
                     _log.warning("Kafka deleted %d pages before they were learned", lost)
                     metrics.LOST.inc(max(0, lost))
-                training.add(page, partition, Cursor(offset + 1, page.sequence, timestamp))
+                training.add(page, partition, Cursor(offset, page.sequence, timestamp))
             metrics.LAG.set(reader.lag())
             if reader.feed_ended:
                 training.finish()

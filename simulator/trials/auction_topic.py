@@ -8,7 +8,7 @@ from confluent_kafka.admin import OffsetSpec
 from clickloop.errors import require
 from clickloop.events import MAX_CLOCK_LEAD
 from clickloop.kafka import Kafka
-from clickloop.reader import PageReader
+from clickloop.reader import PageReader, Place
 from clickloop.records import Auction, Page
 from trainer.manifest import Position, topic_source
 
@@ -20,7 +20,7 @@ class UnseenAuctions:
         self._source = topic_source(kafka.topic_id(kafka.topic("examples")))
         self.reader = _reader_from(kafka, self._written)
         self.auctions: list[Auction] = []
-        self.places: list[tuple[int, int]] = []  # each one's partition and offset
+        self.places: list[Place] = []
 
     def read(self, most: int) -> None:
         for received in self.reader.read():
@@ -30,7 +30,7 @@ class UnseenAuctions:
                 self._knows(p, page, received.partition) for p in self._positions
             ):
                 self.auctions.append(received.record)
-                self.places.append((received.partition, received.offset))
+                self.places.append(received.place)
 
     def _written(self, partition: int) -> int:
         """A Kafka timestamp that no unseen page comes before."""
@@ -61,13 +61,11 @@ def auctions_between(kafka: Kafka, start: int, end: int) -> Generator[Auction, N
                 yield received.record
 
 
-def auctions_at(
-    kafka: Kafka, places: Sequence[tuple[int, int]], wanted: Callable[[], bool]
-) -> list[Auction]:
-    """Those at some partitions and offsets, or none once they are no longer `wanted`."""
+def auctions_at(kafka: Kafka, places: Sequence[Place], wanted: Callable[[], bool]) -> list[Auction]:
+    """Those at some places, or none once they are no longer `wanted`."""
     topic, found = kafka.topic("auctions"), {}
     starts = {number: end for (_, number), end in kafka.ends(kafka.places(topic)).items()}
-    starts |= dict(sorted(places, reverse=True))
+    starts |= {number: offset for number, offset, _ in sorted(places, reverse=True)}
     missing = set(places)
     with contextlib.closing(PageReader(kafka, Auction, starts)) as reader:
         reader.stop_at_present_end()
@@ -76,7 +74,7 @@ def auctions_at(
                 return []
             require(not reader.stopped, f"{topic} lacks the trial's auctions: check kafka.prefix")
             for received in reader.read():
-                if (place := (received.partition, received.offset)) in missing:
+                if (place := received.place) in missing:
                     missing.remove(place)
                     found[place] = received.record
     return [found[place] for place in places]

@@ -18,6 +18,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from clickloop.errors import ClickloopError
+from clickloop.reader import Place
 from clickloop.records import Auction, unreadable
 from simulator.memo import Memo
 from simulator.trials import metrics
@@ -35,16 +36,16 @@ _log = logging.getLogger("clickloop")
 
 
 class Call(msgspec.Struct):
-    format: Literal[1]
+    format: Literal[2]
     id: str
     challenger: int
     champion: str | None
-    places: list[tuple[int, int]]  # each auction's partition and offset, in the trial's order
+    places: list[Place]  # of each auction, in the trial's order
 
     def shares(self, auctions: Sequence[Auction]) -> dict[int, list[Auction]]:
         """By partition, largest first."""
         shares: dict[int, list[Auction]] = {}
-        for (partition, _), auction in zip(self.places, auctions, strict=True):
+        for (partition, *_), auction in zip(self.places, auctions, strict=True):
             shares.setdefault(partition, []).append(auction)
         return dict(sorted(shares.items(), key=lambda share: -len(share[1])))
 
@@ -113,12 +114,12 @@ def shared(
     board: Board,
     trial: Trial,
     auctions: Sequence[Auction],
-    places: list[tuple[int, int]],
+    places: list[Place],
     wanted: Callable[[], bool],
 ) -> Iterator[None]:
     """Helpers score while the block runs. After it, the decider takes its share and collects."""
-    call = Call(1, uuid.uuid4().hex, trial.manifests[0].version, trial.champion, places)
-    if len({partition for partition, _ in places}) < 2 or not board.take_volunteer():
+    call = Call(2, uuid.uuid4().hex, trial.manifests[0].version, trial.champion, places)
+    if len({partition for partition, *_ in places}) < 2 or not board.take_volunteer():
         yield
         return
     scorer, shares = trial.partition_scorer(auctions), call.shares(auctions)

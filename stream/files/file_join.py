@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import msgspec
 
@@ -9,8 +10,8 @@ from clickloop.config import Config
 from clickloop.duration import Duration
 from clickloop.errors import BadRecord
 from clickloop.events import PAGES
+from clickloop.history import History
 from clickloop.records import Auction, Reject
-from stream.arrivals import Body
 from stream.files.logs import Event
 from stream.history import Histories
 from stream.intake import Intake
@@ -18,7 +19,7 @@ from stream.join import Join
 
 _STEP = 1000  # events between two moves of event time
 
-_decode = msgspec.msgpack.Decoder(Auction).decode
+_decode = msgspec.msgpack.Decoder(History).decode
 
 
 class FileJoin:
@@ -35,14 +36,18 @@ class FileJoin:
     def run(self, events: Iterable[Event]) -> Iterator[Auction]:
         """The pages that events in time order make, in order of time, request and user."""
         join, intake, time = self._join, self._intake, 0
-        for number, (time, kind, origin, data) in enumerate(events, 1):
-            try:
-                join.add(intake.page(data) if kind == PAGES else intake.click(data, origin))
-            except BadRecord as error:
-                self._reject(Reject(str(error), origin, data))
-                self.counts["rejected"] += 1
-                self.counts["rejected_pages"] += kind == PAGES
-            if number % _STEP == 0:
+        unread = iter(events)
+        while step := list(islice(unread, _STEP)):
+            pages = intake.pages([data for _, kind, _, data in step if kind == PAGES])
+            time = step[-1][0]
+            for _, kind, origin, data in step:
+                try:
+                    join.add(next(pages) if kind == PAGES else intake.click(data, origin))
+                except BadRecord as error:
+                    self._reject(Reject(str(error), origin, data))
+                    self.counts["rejected"] += 1
+                    self.counts["rejected_pages"] += kind == PAGES
+            if len(step) == _STEP:
                 join.advance(time)
                 yield from self._collect()
         join.drain(time)
@@ -53,16 +58,19 @@ class FileJoin:
         join = self._join
         for page in join.finished:
             body, past = page.body, page.past
-            assert isinstance(body, Body) and isinstance(past, bytes)
+            assert isinstance(body, Auction) and isinstance(past, bytes)
             self.counts["pages"] += 1
             self.counts["examples"] += len(page.labels)
-            record = body.page(past, page.labels, True, self.counts["pages"])
-            yield _decode(body.auction(record))
+            out = body.page
+            out.ad_ids, out.past = list(out.ad_ids), _decode(past)
+            out.labels, out.sequence = page.labels, self.counts["pages"]
+            yield body
         for reject in join.rejects:
             self._reject(reject)
         self.counts["rejected"] += len(join.rejects)
-        for collected in (join.finished, join.rejects, join.touched, join.histories.changed):
+        for collected in (join.opened, join.finished, join.rejects, join.touched):
             collected.clear()
+        join.histories.changed.clear()
         if len(join.histories.users) > self._users_limit:
             join.histories.drop_idle(join.time)
             self._users_limit = max(self._users_limit, 2 * len(join.histories.users))

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from clickloop.bundle import unbundled
 from clickloop.history import History
 from clickloop.records import Auction, Page, Reject, Tick
 from serving.ranker import Ranker
@@ -31,6 +32,7 @@ from trainer.training import Training
 SAMPLES = Path(__file__).parent / "samples"
 TOPICS = msgpack.unpackb((SAMPLES / "topics-1.msgpack").read_bytes(), strict_map_key=False)
 """Records by topic: in a list, or by key if the topic is compacted."""
+BUNDLED = msgpack.unpackb((SAMPLES / "topics-2.msgpack").read_bytes())
 
 T0 = 1_700_000_000_000
 
@@ -56,6 +58,7 @@ def test_the_topics(stored):
     assert first.readable()["ads"] == [{"ad_id": "a", "clicked": 0}, {"ad_id": "b", "clicked": 1}]
     assert (second.time, second.clicked_ids, second.unclicked_ids) == (T0 + 60_000, ["b"], ["a"])
     assert tick.flow == "running"
+    assert list(unbundled(TOPICS["examples"])) == [first, second]
     logbook = Logbook(stored.auction, Rebuilder()(read(TOPICS["auctions"], Auction | Tick)[:2]))
     assert (logbook.requests, logbook.candidates, logbook.rerun_error) == (2, 6, 0)
     assert read(TOPICS["rejects"], Reject)[0].data == b"junk"
@@ -67,8 +70,28 @@ def test_the_join_goes_on_from_its_changelog(stored):
     tables = Table(TOPICS["changelog"]), Table(TOPICS["histories"])
     partition = Partition(stored.join, Intake(stored, "msgpack"), *tables, 10)
     assert partition.progress.sequence == 2 and partition.join.drain(T0 + 10**7)
-    (page,) = read([value for _, value in partition.emit().examples], Page)
+    (page,) = unbundled(value for _, value in partition.emit().examples)
     assert (page.request_id, page.sequence, page.labels) == ("r3", 3, b"\1\0")
+    assert (page.clicked_ids, page.unclicked_ids, page.slots) == (["b"], ["a", "b", "a"], b"\0\1")
+
+
+def test_bundles(stored):
+    pages, auctions = (list(unbundled(BUNDLED[topic])) for topic in ("examples", "auctions"))
+    assert pages == [auction.page for auction in auctions]
+    assert [(page.request_id, page.sequence) for page in pages] == [("0", 1), ("1", 2), ("2", 3)]
+    assert [page.labels for page in pages] == [b"\0\0", b"\0\1", b"\0\0"]
+    assert (pages[2].clicked_ids, pages[2].unclicked_ids) == (["b"], ["a", "a", "b"])
+    assert msgpack.unpackb(auctions[2].impression)["request_id"] == "2"
+
+
+def test_the_join_goes_on_from_packed_and_loose_segments(stored):
+    tables = Table(BUNDLED["changelog"]), Table(BUNDLED["histories"])
+    partition = Partition(stored.join, Intake(stored, "msgpack"), *tables, 10)
+    assert partition.join.drain(T0 + 10**7)
+    auctions = list(unbundled(value for _, value in partition.emit().auctions))
+    sent = [msgpack.unpackb(auction.impression)["request_id"] for auction in auctions]
+    assert sent == [auction.page.request_id for auction in auctions] == [*map(str, range(3, 31))]
+    assert all(auction.page.clicked_ids == ["b"] for auction in auctions[:-1])
 
 
 def test_what_a_server_left_unsent(tmp_path):

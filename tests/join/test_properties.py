@@ -10,6 +10,13 @@ from tests.support.traffic import interleaved, last_time, random_events
 RULES = {"window": 20_000, "history": 3, "history_age": 40_000}
 
 
+@pytest.fixture(autouse=True)
+def small_packs(monkeypatch):
+    """So that these few pages are saved both loose and packed, and leave both whole and split."""
+    monkeypatch.setattr("stream.journal._FEWEST_PACKED", 2)
+    monkeypatch.setattr("stream.journal._PACK_BYTES", 1500)
+
+
 def play(seed, disorder, grace):
     """Two topics, read in any batches at any relative pace, with commits and restarts anywhere."""
     draw, bench = random.Random(seed), Bench(grace=grace, **RULES)

@@ -3,9 +3,10 @@
 import msgpack
 import msgspec
 
+from clickloop.bundle import unbundled
 from clickloop.config import Config, FeaturesConfig, JoinConfig
 from clickloop.events import CLICKS, END_MARKER, PAGES
-from clickloop.records import Page, Reject, Tick
+from clickloop.records import Reject
 from stream.intake import Intake
 from stream.partition import Partition
 from tests.support.traffic import T0
@@ -45,7 +46,7 @@ class Bench:
     def advance(self):
         while not self.partition.advance(self.now):
             self.commit()
-        self._emitted += self.partition.emit().examples
+        self._emitted += self.partition.emit(least=3).examples
 
     def wait(self, milliseconds, at_end=(True, True), step=1000):
         for _ in range(milliseconds // step):
@@ -64,8 +65,7 @@ class Bench:
             self.changelog.apply(checkpoint.changelog)
             self.histories.apply(checkpoint.histories)
             examples, self._emitted = self._emitted + checkpoint.examples, []
-            records = [msgspec.msgpack.decode(v, type=Page | Tick) for _, v in examples]
-            self.pages += [record for record in records if isinstance(record, Page)]
+            self.pages += unbundled(value for _, value in examples)
             self.rejects += [msgspec.msgpack.decode(v, type=Reject) for _, v in checkpoint.rejects]
             for name, count in checkpoint.counts.items():
                 self.counts[name] = self.counts.get(name, 0) + count

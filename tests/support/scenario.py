@@ -1,9 +1,7 @@
 """Random traffic, sent in parts while things go wrong, and checked against the reference."""
 
-import msgspec
-
+from clickloop.bundle import unbundled
 from clickloop.reader import read_to_end
-from clickloop.records import Auction, Tick
 from tests.support.reference import reference_join
 from tests.support.site import until
 from tests.support.traffic import MINUTE, interleaved, last_time, random_events
@@ -38,10 +36,9 @@ class Scenario:
         site.send(self._events, end=last_time(self.pages, self.clicks))
         examples = site.examples(seconds)
         assert examples == reference_join(self.pages, self.clicks, WINDOW)
-        kafka, decode = site.kafka, msgspec.msgpack.Decoder(Auction | Tick).decode
-        sequences = {}
+        kafka, sequences = site.kafka, {}
         for message in read_to_end(kafka, kafka.topic("auctions")):
-            if isinstance(record := decode(message.value()), Auction):
+            for record in unbundled([message.value()]):
                 sequences.setdefault(message.partition(), []).append(record.page.sequence)
         assert all(run == list(range(1, len(run) + 1)) for run in sequences.values())
         assert sum(map(len, sequences.values())) == len(examples)

@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.world import World
+from clickloop.bundle import Bundle, Pack, compress
 from clickloop.errors import ClickloopError
 from clickloop.kafka import Kafka
 from clickloop.reader import read_to_end
@@ -190,11 +191,15 @@ def send(site, pages, start=0):
     kafka, sequences = site.kafka, [0, 0, 0]
     kafka.ensure_topics()
     producer, topic = kafka.producer(), kafka.topic("examples")
+    runs = [[], [], []]
     for number, page in enumerate(pages):
         sequences[partition := 2 if number % 5 else 0] += 1
-        page = msgspec.structs.replace(page, sequence=sequences[partition])
         if number >= start:
-            producer.produce(topic, encode(page), partition=partition)
+            runs[partition].append(msgspec.structs.replace(page, sequence=sequences[partition]))
+    for partition, run in enumerate(runs):
+        for own in (run[first : first + 37] for first in range(0, len(run), 37)):
+            bundle = Bundle(own[0].sequence, [p.labels for p in own], [], Pack(compress(own)))
+            producer.produce(topic, encode(bundle), partition=partition)
     for partition in range(3):
         producer.produce(topic, encode(Tick(pages[-1].time, "idle")), partition=partition)
     assert producer.flush(60) == 0
