@@ -21,8 +21,7 @@ from simulator.replay import Replay
 from simulator.settings import Setting, grid
 from simulator.trials.gate import decide
 
-_FIRST_SEED = 2000  # nothing was tuned on these markets
-_REAL_SEEDS = range(2002, 2010)  # the allowance for versions was set on the two before
+_FIRST_SEED = 3000  # nothing was tuned on these markets
 _JUDGES = ("stacked", "probit", "trees")
 _JUDGED_MARKETS = 3  # on which the judges are compared
 _CHANGES = [
@@ -48,9 +47,7 @@ class Row(NamedTuple):
 def run(arguments: Namespace) -> dict[str, Any]:
     only, quick = arguments.only or "", arguments.quick
     requests, seeds = 100_000, range(_FIRST_SEED, _FIRST_SEED + (2 if quick else 20))
-    jobs = [
-        (_real, seed, requests // (1 + 4 * quick)) for seed in _REAL_SEEDS[: 1 if quick else None]
-    ]
+    jobs = [(_real, seed, requests // (1 + 4 * quick)) for seed in seeds[: 1 if quick else None]]
     jobs += [(_stand_ins, seed, requests) for seed in seeds]
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         parts = pool.map(_job, [job for job in jobs if only in job[0].__name__], 1)
@@ -112,6 +109,9 @@ def summarise(rows: list[Row]) -> dict[str, Any]:
     for row in rows:
         groups[row.kind, row.judge].append(row)
     result: dict[str, Any] = defaultdict(dict)
+    models = [r for r in rows if r.judge == _JUDGES[0] and not r.kind.startswith("settings")]
+    if models:
+        result["all_model_changes"] = {kpi: _errors(models, kpi) for kpi in ("rpm", "cy")}
     for (kind, judge), own in groups.items():
         figures = {kpi: _errors(own, kpi) for kpi in ("rpm", "cy")}
         if not kind.startswith("real"):

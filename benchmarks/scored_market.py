@@ -19,6 +19,7 @@ from simulator.auction_log import AuctionLog, key_of
 from simulator.requests import Requests
 from simulator.settings import Setting
 from simulator.synthetic.market import CAMPAIGNS, Market, Traffic
+from simulator.traits import Traits
 from trainer.logits import probabilities
 
 KINDS = ("more_data", "better_features", "overfit", "noisy", "forgot_bad_ads")
@@ -169,5 +170,6 @@ class ScoredMarket:
                 np.full(len(slots), np.nan),
                 self.pctrs[shadow][own],
                 self.pctrs["champion"][None, own],
+                Traits.none(count, len(slots)),
                 dict(zip(_KEYS.tolist(), _NAMES, strict=True)),
             )

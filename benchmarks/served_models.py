@@ -10,10 +10,11 @@ import safetensors.torch
 
 from benchmarks.world import CONFIG, STEP, World, true_kpis, true_rates
 from clickloop.config import Config
-from serving.auction import LOST, Placement, in_page_order, run_auction
+from serving.auction import LOST, Floats, Ints, Placement, in_page_order, run_auction
 from simulator.auction_log import AuctionLog, Rebuilder
 from simulator.contenders import Version
 from simulator.scorer import ModelScorer
+from simulator.sheet import Sheet
 from simulator.synthetic.market import Traffic
 from trainer.derived import Counters
 from trainer.lineup import Lineup
@@ -55,23 +56,9 @@ class Served:
         return served
 
     def _serve(self, champion: Version, random: np.random.Generator) -> None:
+        champion.memo = {}  # so that a replay need not work out the same scores again
         for log in self.logs:
-            passes = []
-
-            def score(
-                slots: np.ndarray, log: AuctionLog = log, passes: list = passes
-            ) -> np.ndarray:
-                waiting, above = (
-                    np.flatnonzero(slots == LOST),
-                    in_page_order(log.requests.bids, slots),
-                )
-                passes.append(passes[-1].copy() if passes else np.empty(len(slots)))
-                passes[-1][waiting] = champion.pctrs(log, waiting, above, len(passes) - 1)
-                return passes[-1][waiting]
-
-            placement = run_auction(CONFIG.auction, log.requests.bids, score, CONFIG.auction.passes)
-            log.slots, log.prices, log.pctrs = placement.slots, placement.prices, np.array(passes)
-            log.shown = in_page_order(log.requests.bids, log.slots)
+            _run(champion, log)
         rates = true_rates(self.traffic, np.concatenate([log.slots for log in self.logs]))
         labels = (random.random(len(rates)) < rates).astype(np.int64)
         for log in self.logs:
@@ -81,3 +68,18 @@ class Served:
         return true_kpis(
             self.traffic, Placement(np.concatenate(slots), np.concatenate(prices), None)
         )
+
+
+def _run(champion: Version, log: AuctionLog) -> None:
+    """Puts the champion's pages and scores in the log."""
+    sheet, bids, passes = Sheet(log, np.zeros(len(log.times))), log.requests.bids, []
+
+    def score(slots: Ints) -> Floats:
+        rows, waiting = sheet.rows_beneath(in_page_order(bids, slots)), slots == LOST
+        passes.append(passes[-1].copy() if passes else np.empty(len(slots)))
+        passes[-1][waiting] = sheet.pctrs(champion)[rows[waiting]]
+        return passes[-1][waiting]
+
+    placement = run_auction(CONFIG.auction, bids, score, CONFIG.auction.passes)
+    log.slots, log.prices, log.pctrs = placement.slots, placement.prices, np.array(passes)
+    log.shown = in_page_order(bids, log.slots)

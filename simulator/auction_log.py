@@ -22,6 +22,7 @@ from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
 from serving.auction import LOST, Bids, Floats, Ints
 from simulator.requests import Requests
+from simulator.traits import TraitReader, Traits
 from trainer.derived import Counters, ad_keys, ids_of, shown_entries
 
 NONE = 0
@@ -58,6 +59,7 @@ class AuctionLog:
     propensities: Floats
     shadow_pctrs: Floats
     pctrs: Floats  # [passes, candidates]; a winner keeps its last
+    traits: Traits
     names: dict[int, str] = field(default_factory=dict)  # of the campaigns and values
     settings: dict[AuctionConfig, NDArray[np.bool_]] = field(default_factory=dict)
     """Those that `clickloop serve` logged, each with the requests that it ran under them."""
@@ -97,6 +99,8 @@ class Rebuilder:
         """
         self._hash_context = fields and Hasher(fields.context)
         self._hash_ads = {e: fields and AdHasher(fields.ad, e) for e in get_args(Encoding)}
+        self._joins: dict[Encoding, AdHasher] = {}
+        self._traits = TraitReader()
         self._decode = {e: Decoder(Bidders, e) for e in get_args(Encoding)}
         self._counters, self._counted = counters, counted
         self._by = by
@@ -143,7 +147,19 @@ class Rebuilder:
         if self._hash_context and hash_ads:
             read.context = self._hash_context(page.user_id, context)
             read.packed = hash_ads(read.bidders)[1]
+        else:
+            read.context, read.packed = page.context, self._as_joined(auction, read.bidders)
         return read
+
+    def _as_joined(self, auction: Auction, bidders: list[Bidder]) -> tuple[bytes, ...]:
+        """For the judge alone, which can do without the features of some."""
+        if (hash_ads := self._joins.get(auction.encoding)) is None:
+            fields = tuple(f for f in auction.page.fields.split("\n") if f.startswith("ad."))
+            hash_ads = self._joins[auction.encoding] = AdHasher(fields, auction.encoding)
+        try:
+            return hash_ads(bidders)[1]
+        except BadRecord:
+            return (b"",) * len(bidders)
 
     def _arrays(self, read: list["_Read"], unreadable: int) -> AuctionLog:
         pages, ads = [r.page for r in read], [ad for r in read for ad in r.bidders]
@@ -157,9 +173,9 @@ class Rebuilder:
         floors = np.array([ad.floor or 0 for ad in ads], float)
         bids = Bids(starts, np.array([ad.bid for ad in ads], float), floors)
         requests = Requests(bids, [], [], [], [])
+        contexts, packed = [r.context for r in read], [own for r in read for own in r.packed]
         if self._hash_context:
-            requests.ads = [packed for r in read for packed in r.packed]
-            requests.contexts = [r.context for r in read]
+            requests.ads, requests.contexts = packed, contexts
             requests.clicked = [page.clicked for page in pages]
             requests.unclicked = [page.unclicked for page in pages]
         if self._counters:
@@ -187,6 +203,7 @@ class Rebuilder:
             np.array([ad.propensity for ad in ads], float),
             np.array([ad.shadow_pctr for ad in ads], float),
             _by_pass(ads),
+            self._traits(contexts, packed, shown),
             {key_of(str(name)): str(name) for name in {*campaigns, *values} - {None}},
             _by_settings(read),
             sum(r.by_version for r in read),

@@ -12,6 +12,7 @@ from serving.auction import LOST, OUT, Floats, Ints, Rules, fill, price, rank_sc
 from simulator.auction_log import key_of
 from simulator.settings import Setting
 from simulator.sheet import UNSCORED, Sheet
+from simulator.traits import Looks, likeness
 
 REVENUE, CLICKS, ADS, MAINLINE, UNSEEN, HOPED, UNSUPPORTED, SUMS = range(8)
 """What is summed. `UNSEEN` is clicks on ads that lost in the log. `HOPED` is revenue by the
@@ -52,7 +53,10 @@ class Clicks(NamedTuple):
     rates: Floats  # [rows, kinds of slot]
     kinds: Ints  # of each slot
     rare_slots: NDArray[np.bool_]
-    features: Floats  # [rows, any]
+    features: Floats  # [any, rows]
+    looks: Looks  # of each candidate
+    rivalry: Floats  # for each likeness, a factor of the odds; empty if ads have no traits
+    bits: Ints  # those of a likeness that the judge has weights for
 
 
 class Totals(NamedTuple):
@@ -139,9 +143,9 @@ def run(
     # Arrays are taken out of their tuples once: Numba would count a reference at each use.
     starts, beneath, depth, usable, clusters, rivals, accounts, groups, logged, rare = auctions
     layout, reserves, choices, pctrs, weights, bids, floors, budgets = plan
-    (rates, kinds, rare_slots, features), (sums, slopes) = clicks, totals
+    (rates, kinds, rare_slots, features, looks, rivalry, bits), (sums, slopes) = clicks, totals
     last_slots, last_prices, last_rates = pages
-    most, width, count = np.diff(starts).max(), features.shape[1], rates.shape[1]
+    most, width, count = np.diff(starts).max(), len(features), rates.shape[1]
     scores, costs = np.empty(most), np.empty(most)
     slots, winners = np.empty(most, np.int64), np.empty(most, np.int64)
     for request in range(len(usable)):
@@ -185,7 +189,10 @@ def run(
                 j = np.uint64(winners[n])
                 k, row, slot = np.uint64(first) + j, np.uint64(block) + j, np.uint64(slots[j])
                 kind, group = np.uint64(kinds[slot]), np.uint64(groups[k])
-                rate = rates[row, kind]
+                rate, alike = rates[row, kind], np.uint64(0)
+                if n and len(rivalry):
+                    alike = likeness(looks, first, winners, n)
+                    rate *= rivalry[alike] / (1 - rate + rate * rivalry[alike])
                 revenue, at = rate * costs[j], (group, np.uint64(cluster), np.uint64(s))
                 if n < depth and n + 1 < placed:
                     block = _beneath(beneath, block, winners[n], missing)
@@ -207,11 +214,14 @@ def run(
                     for kpi in range(2):
                         slope = stride * (1 - rate) * (rate if kpi else revenue)
                         for d in range(width):
-                            slopes[group, s, kpi, d] += slope * features[row, d]
+                            slopes[group, s, kpi, d] += slope * features[d, row]
                         slopes[group, s, kpi, width + np.int64(kind)] += slope
                         slopes[group, s, kpi, width + count + np.int64(kind)] += (
-                            slope * features[row, 0]
+                            slope * features[0, row]
                         )
+                        for d in range(len(bits)):
+                            flag = np.int64(alike) >> bits[d] & 1
+                            slopes[group, s, kpi, width + 2 * count + d] += slope * flag
 
 
 @numba.njit(inline="always")

@@ -32,7 +32,7 @@ class Logbook:
         self.campaigns: Counter[int] = Counter()  # showings of each
         self.slots = np.zeros(256, np.int64)  # showings in each
         self.highest_floor = 0.0
-        self.most_on_a_page = 0
+        self.most_on_a_page = self.ad_traits = 0
         self._margins = {name: np.zeros(2, np.int64) for name in ("floor", "reserve")}
         self.ledger = Ledger()
         self._logged: Counter[str] = Counter()
@@ -59,14 +59,19 @@ class Logbook:
         under, near = self._margins[limit]
         return bool(not under and near >= _NEAR)
 
-    def showings(self, log: AuctionLog) -> Ints:
-        """How often each candidate's ad was shown, on other pages."""
-        return np.asarray(self._showings[log.ads % _TABLE] - (log.slots != LOST))
+    def support(self, log: AuctionLog) -> Floats:
+        """Each candidate's ad's showings on other pages, over the most that are hardly any."""
+        others = self._showings[log.ads % _TABLE] - (log.slots != LOST)
+        return np.asarray(others / self._few(log))
 
     def hardly_shown(self, log: AuctionLog) -> NDArray[np.bool_]:
-        """For each candidate: under 3 times, or under 30 and far less often than most ads win."""
-        usual = self._auctions[log.ads % _TABLE] * (self.shown / self.candidates)
-        return np.asarray(self._showings[log.ads % _TABLE] < (usual / 20).clip(3, 30))
+        """For each candidate."""
+        return np.asarray(self._showings[log.ads % _TABLE] < self._few(log))
+
+    def _few(self, log: AuctionLog) -> Floats:
+        """Under 3 showings, or under 30 and far less often than most ads win."""
+        usual = self._auctions[log.ads % _TABLE] * (self.shown / max(1, self.candidates))
+        return np.asarray((usual / 20).clip(3, 30))
 
     def _survey(self, log: AuctionLog) -> None:
         bids, shown = log.requests.bids, log.shown
@@ -81,6 +86,7 @@ class Logbook:
         np.add.at(self._showings, log.ads[shown] % _TABLE, np.int32(1))
         np.add.at(self._auctions, log.ads % _TABLE, np.int32(1))
         self.ledger.add(log)
+        self.ad_traits = max(self.ad_traits, log.traits.ads.shape[1])
         sizes = np.bincount(bids.requests()[shown])
         self.most_on_a_page = max(self.most_on_a_page, int(sizes.max(initial=0)))
         scores = bids.bids * log.pctrs[0] ** self.config.squash

@@ -4,6 +4,7 @@ One judge gives the clicks on every side's pages, the baseline's included. Bids 
 unless a setting changes them.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -19,15 +20,18 @@ from simulator.budgets import Accounts, Day, Ledger
 from simulator.contenders import Contender, Version
 from simulator.estimates import CLUSTERS, Side
 from simulator.fidelity import last_shown, price_slack
-from simulator.judge import SLOT_SHOWINGS, Facts, Judge, slot_kinds
+from simulator.judge import SLOT_SHOWINGS, Facts
 from simulator.logbook import Logbook
 from simulator.settings import Setting
 from simulator.sheet import Sheet
-from simulator.showings import Showings, facts_of, judge_depth
+from simulator.showings import facts_of, fit_judge, judge_depth, losses, showings_of
 from simulator.slices import Slices
 
 _SLOPE_REQUESTS = 5000  # enough to tell how the KPIs depend on the judge's weights
 _VERSION_DOUBT = 2.0  # a network errs in more ways than the judge can learn from its scores
+_CHAMPION_DOUBT = 0.6  # but far fewer against the one that served the log, if its ads have traits
+_AMPLE_CLICKS = 25_000  # and it has this many to learn them from
+_SERVED = 0.02  # of a version's clicks, at most, are on ads that lost in a log that it served
 _AT_ONCE = 256  # settings
 
 
@@ -51,17 +55,12 @@ class Replay:
         self, logbook: Logbook, baseline: Contender, challenger: Contender, judge: str
     ) -> None:
         self._logbook, self._sides = logbook, (baseline, challenger)
-        self._kinds = slot_kinds(logbook.slots)
-        showings = Showings.of(logbook, self._sides)
+        showings = showings_of(logbook, self._sides)
         self._judge = self._losses = None
         if 0 < showings.labels.sum() < len(showings.labels):
-            self._losses = showings.losses(self._sides) / len(showings.labels)
+            self._losses = losses(showings, self._sides) / len(showings.labels)
             if logbook.has("bid"):
-                kinds = self._kinds[showings.slots]
-                self._kinds = self._kinds.clip(max=kinds.max())
-                self._judge = Judge(
-                    judge, showings.facts, kinds, showings.labels, showings.clusters
-                )
+                self._judge, self._residuals = fit_judge(logbook, self._sides, showings, judge)
 
     def accuracy(self, challenger: bool = True) -> Evidence:
         """What can be said with no auction."""
@@ -86,11 +85,11 @@ class Replay:
         assert self._judge is not None
         logbook, covariance = self._logbook, self._judge.covariance
         run = _Run([Setting(), *settings], slices, len(covariance))
-        for sheet in logbook.sheets:
-            self._auctions(run, sheet)
+        for sheet, residuals in zip(logbook.sheets, self._residuals, strict=True):
+            self._auctions(run, sheet, residuals)
         sums, slopes = run.totals
         total = logbook.requests + logbook.unreadable
-        doubt = _VERSION_DOUBT if isinstance(self._sides[1], Version) else 1.0
+        doubt = self._doubt(Side(sums[:, :, 0].sum(0), slopes[:, 0].sum(0)))
 
         def compare(evidence: Evidence, groups: slice, number: int, requests: int) -> Evidence:
             before, after = (
@@ -117,14 +116,27 @@ class Replay:
                 result.slices[name] = own
             yield result
 
+    def _doubt(self, baseline: Side) -> float:
+        """What the allowance for ads that lost in the log is multiplied by."""
+        if not isinstance(self._sides[1], Version):
+            return 1.0
+        served = baseline.share(grid.UNSEEN, grid.CLICKS) < _SERVED
+        champion = served and isinstance(self._sides[0], Version)
+        if not (champion and self._logbook.ad_traits):
+            return _VERSION_DOUBT
+        shortfall = max(1.0, _AMPLE_CLICKS / self._logbook.clicks)
+        return min(_VERSION_DOUBT, _CHAMPION_DOUBT * math.cbrt(shortfall))
+
     def pages(self, setting: Setting) -> Iterator[Pages]:
         assert self._judge is not None
         run = _Run([setting], Slices(self._logbook, ""), len(self._judge.covariance))
-        for sheet in self._logbook.sheets:
-            if pages := self._auctions(run, sheet, keep=True):
+        for sheet, residuals in zip(self._logbook.sheets, self._residuals, strict=True):
+            if pages := self._auctions(run, sheet, residuals, keep=True):
                 yield pages
 
-    def _auctions(self, run: "_Run", sheet: Sheet, keep: bool = False) -> Pages | None:
+    def _auctions(
+        self, run: "_Run", sheet: Sheet, residuals: Floats, keep: bool = False
+    ) -> Pages | None:
         """Runs a sheet until every score that its auctions come to is there, and then counts it."""
         logbook, log = self._logbook, sheet.log
         if not len(log.times):
@@ -138,7 +150,7 @@ class Replay:
             pctrs = [sheet.pctrs(side) for side in self._sides]
             plan = grid.plan(logbook.config, run.settings, sheet, pctrs, spent)
             auctions, failed = self._describe(sheet, pctrs, accounts, run.slices)
-            inputs = (plan, auctions, self._clicks(sheet))
+            inputs = (plan, auctions, self._clicks(sheet, residuals))
             missing = np.zeros(len(sheet.candidates) * varies, bool)
             if varies:
                 grid.run(*inputs, spend.copy(), 0, 0, run.totals, missing, grid.Pages.empty(0))
@@ -180,13 +192,16 @@ class Replay:
         )
         return auctions, int((failed & ~lacking).sum())
 
-    def _clicks(self, sheet: Sheet) -> grid.Clicks:
-        assert self._judge is not None
-        facts = facts_of(self._logbook, sheet, self._sides)
+    def _clicks(self, sheet: Sheet, residuals: Floats) -> grid.Clicks:
+        judge = self._judge
+        assert judge is not None
+        facts = facts_of(self._logbook, sheet, self._sides, residuals)
         facts = Facts(np.nan_to_num(facts.baseline), np.nan_to_num(facts.challenger), *facts[2:])
-        features = self._judge.features(facts)
-        rare = self._logbook.slots < SLOT_SHOWINGS
-        return grid.Clicks(self._judge.rates(features), self._kinds, rare, features)
+        features, rare = judge.features(facts), self._logbook.slots < SLOT_SHOWINGS
+        by_feature, looks = np.ascontiguousarray(features.T), sheet.log.traits.looks()
+        return grid.Clicks(
+            judge.rates(features), judge.kinds, rare, by_feature, looks, judge.rivalry, judge.bits
+        )
 
 
 def _rivals(logbook: Logbook, log: AuctionLog, pctrs: Floats) -> Floats:

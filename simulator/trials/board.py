@@ -75,6 +75,10 @@ class Board:
     def call(self) -> Call | None:
         return self._read(_CALL, msgspec.json.Decoder(Call).decode)
 
+    def stands(self, call: Call) -> bool:
+        """Without reading it again: the decider claims before it posts, and clears up after."""
+        return bool(self._folder.numbers(f"{_TRIALS}/{call.id}/claims"))
+
     def claim(self, call: Call, partition: int) -> bool:
         path = f"{_TRIALS}/{call.id}/claims/{partition}"
         if not self._folder.local:

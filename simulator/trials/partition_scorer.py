@@ -1,6 +1,5 @@
 """Works out, for one partition at a time, the scores that a trial's replay will ask for."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -24,23 +23,32 @@ class PartitionScorer:
         sides: Sequence[Version],
         fields: Fields,
         counters: Counters | None,
+        lag: int,
         auctions: Sequence[Auction],
     ) -> None:
         """An ad's counters count its showings in every partition, so it takes all `auctions`."""
         self._config, self._sides, self._fields = config, sides, fields
-        self._counters = copy.deepcopy(counters)
-        if self._counters:
-            self._counters.add(shown_entries([auction.page for auction in auctions]))
+        self._lag, self._counts = lag, counters.arrays() if counters else None
+        self._entries = shown_entries([auction.page for auction in auctions])
 
     def score(self, auctions: Sequence[Auction], wanted: Callable[[], bool]) -> dict[str, Memo]:
         """By the models' names. It stops short once they are no longer `wanted`."""
         memos: dict[str, Memo] = {side.name: {} for side in self._sides}
         sides = [replace(side, memo=memos[side.name]) for side in self._sides]
-        for log in Rebuilder(self._fields, copy.deepcopy(self._counters), counted=True)(auctions):
+        for log in Rebuilder(self._fields, self._counters(), counted=True)(auctions):
             if not wanted():
                 break
             self._score(log, sides)
         return memos
+
+    def _counters(self) -> Counters | None:
+        """Reading moves them on, so each partition has its own, made from the rows in use."""
+        if not self._counts:
+            return None
+        counters = Counters(self._lag)
+        counters.load(self._counts)
+        counters.add(self._entries)
+        return counters
 
     def _score(self, log: AuctionLog, sides: list[Version]) -> None:
         """Beneath the logged winners and each side's own. Budgets may bring up others later."""

@@ -87,13 +87,13 @@ class Helper:
         self._kafka = Kafka(config)
 
     def run(self) -> None:
-        answered = warned = ""
+        answered, warned = None, ""
         while not self.stop.wait(_POLL):
             try:
                 self._board.volunteer()
-                if (call := self._board.call()) and call.id != answered:
-                    answered = call.id
-                    self._answer(call)
+                standing = answered is not None and self._board.stands(answered)
+                if not standing and (call := self._board.call()) and call != answered:
+                    self._answer(answered := call)
                 warned = ""
             except (ClickloopError, KafkaException) as error:
                 if warned != (warned := str(error)):
@@ -106,7 +106,7 @@ class Helper:
         board, registry = self._board, self._registry
 
         def wanted() -> bool:
-            return not self.stop.is_set() and board.call() == call
+            return not self.stop.is_set() and board.stands(call)
 
         trial = Trial(self._config, registry, registry.manifest(call.challenger))
         if call.champion:

@@ -56,9 +56,8 @@ class Trial:
 
     def partition_scorer(self, auctions: Sequence[Auction]) -> PartitionScorer:
         """To be made before the logbook, which moves the counters on."""
-        return PartitionScorer(
-            self._config.auction, self._sides(), self._fields(), self._counters, auctions
-        )
+        config, sides, lag = self._config.auction, self._sides(), self._config.join.window
+        return PartitionScorer(config, sides, self._fields(), self._counters, lag, auctions)
 
     def receive(self, memos: dict[str, Memo]) -> None:
         """Takes in scores that need not be worked out again."""

@@ -6,10 +6,12 @@ from clickloop.reader import read_to_end
 from tests.support.site import until
 
 
-def test_one_verdict_for_each_version_across_kill_9_and_however_fast_they_come(site, market_logs):
+def test_one_verdict_for_each_version_across_kill_9_and_however_fast_they_come(site):
     registry = site.for_market()
     site.set(train__publish_examples=2000, replay__requests=1000)
-    site.run("feed", *market_logs)
+    site.set(auction__squash=0)  # bids alone rank, so a successor costs nothing and is promoted
+    site.run("market", "--requests", 8000, "--out", "logs")
+    site.run("feed", "logs/impressions.jsonl", "--clicks", "logs/clicks.jsonl")
     site.worker()
     pages = site.pages()
     site.set(train__keep=20)
