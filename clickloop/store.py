@@ -21,6 +21,7 @@ from clickloop.kafka import TOMBSTONE_RETENTION
 from clickloop.records import Write
 
 _BOOKMARK = b"\xff"  # no UTF-8 key starts with this byte
+_MOST_BEHIND = 30.0  # seconds that a write may be held in memory
 _block_cache = rocksdict.Cache(32 * 2**20)
 _log = logging.getLogger("clickloop")
 
@@ -36,8 +37,13 @@ class _Bookmark(msgspec.Struct, tag_field="format", tag="bookmark/2"):
 
 
 class Store:
-    def __init__(self, folder: Path, large: bool = False) -> None:
-        """Opens what is in the folder, whose values may be `large`."""
+    def __init__(self, folder: Path, large: bool = False, held: int = 0) -> None:
+        """Opens what is in the folder, whose values may be `large`.
+
+        Up to `held` keys wait in memory, so that one that keeps changing is seldom written.
+        """
+        self._most_held, self._written = held, time.monotonic()
+        self._held: dict[bytes, bytes | None] = {}
         self._folder = folder
         self._large = large
         self._db: rocksdict.Rdict | None = None
@@ -90,6 +96,8 @@ class Store:
     def get(self, key: bytes) -> bytes | None:
         if self._db is None:
             raise StoreFailed(f"{self._folder} is closed")
+        if key in self._held:
+            return self._held[key]
         try:
             value: bytes | None = self._db.get(key)
         except Exception as error:  # rocksdict raises nothing narrower
@@ -97,13 +105,15 @@ class Store:
         return value
 
     def items(self, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """It leaves out new keys that are still held."""
         assert self._db is not None
         with self._guard():
             cursor = self._db.iter()
             try:
                 cursor.seek(start)
                 while cursor.valid() and (key := cursor.key()) != _BOOKMARK:
-                    yield key, cursor.value()
+                    if (value := self._held.get(key, cursor.value())) is not None:
+                        yield key, value
                     cursor.next()
                 cursor.status()  # an error looks like the end until it is asked for
             finally:
@@ -113,25 +123,35 @@ class Store:
         """Applies committed writes, which bring the copy up to these offsets."""
         if self._db is None:
             raise StoreFailed(f"{self._folder} is closed")
-        batch = rocksdict.WriteBatch(raw_mode=True)
-        for key, value in writes:
+        self._held.update(writes)
+        self.positions = positions
+        if len(self._held) >= self._most_held or time.monotonic() - self._written > _MOST_BEHIND:
+            self._flush(self._db)
+
+    def _flush(self, db: rocksdict.Rdict) -> None:
+        batch, held, self._held = rocksdict.WriteBatch(raw_mode=True), self._held, {}
+        for key, value in held.items():
             if value is None:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        mark = _Bookmark(self._topic_id, positions, time.time())
+        mark = _Bookmark(self._topic_id, self.positions, time.time())
         batch.put(_BOOKMARK, msgspec.msgpack.encode(mark))
         with self._guard():
-            self._db.write(batch, self._no_log)
-        self.positions = positions
+            db.write(batch, self._no_log)
+        self._written = time.monotonic()
 
     def close(self) -> None:
+        if self._db is not None and self._held:
+            with contextlib.suppress(StoreFailed):
+                self._flush(self._db)
         db, self._db = self._db, None
         if db is not None:
             with contextlib.suppress(Exception):
                 db.close()
 
     def _destroy(self) -> None:
+        self._held = {}
         self.close()
         self.positions = []
         shutil.rmtree(self._folder, ignore_errors=True)

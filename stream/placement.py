@@ -1,7 +1,7 @@
 """Checks that each user's pages and clicks are being sent to the same partition."""
 
 import zlib
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 
 from clickloop.errors import ClickloopError
@@ -47,7 +47,9 @@ class Placement:
     def __init__(self, topics: tuple[str, str], partitions: int) -> None:
         self._topics = topics
         self._partitions = partitions
-        self._recent: tuple[deque[tuple[bytes, int]], ...] = (deque(), deque())
+        # Keys with where they landed, and the partitioners that would have put them elsewhere.
+        self._recent: tuple[OrderedDict[tuple[bytes, int], list[str]], ...]
+        self._recent = OrderedDict(), OrderedDict()
         self._misses: tuple[Counter[str], ...] = (Counter(), Counter())
         self._named: list[deque[bool]] = [deque(maxlen=_SAMPLE) for _ in topics]  # with a user
 
@@ -61,8 +63,8 @@ class Placement:
         recent, misses = self._recent[kind], self._misses[kind]
         if landed in recent:
             return
-        recent.append(landed)
-        misses.update(self._missed(*landed))
+        recent[landed] = self._missed(*landed)
+        misses.update(recent[landed])
         self._named[kind].append(bool(arrival.user_id))
         pages, clicks = self._named
         if min(len(pages), len(clicks)) >= _SAMPLE // 2 and all(pages) and not any(clicks):
@@ -72,7 +74,7 @@ class Placement:
                 "key it by that, and send to new topics"
             )
         if len(recent) > _SAMPLE:
-            misses.subtract(self._missed(*recent.popleft()))
+            misses.subtract(recent.popitem(last=False)[1])
         if all(sum(m[name] for m in self._misses) > _STRAYS for name in _PARTITIONERS):
             raise ClickloopError(
                 f"the input topics are not partitioned alike: {self._describe(0)}, and "

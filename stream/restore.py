@@ -30,18 +30,19 @@ def restore(
 ) -> dict[int, Restored]:
     stores: dict[int, dict[Stream, Store]] = {number: {} for number in numbers}
     topic_ids = [kafka.topic_id(topic) for topic in kafka.inputs]
+    users = _CACHED_USERS // len(numbers)
     with contextlib.ExitStack() as on_failure:
         for stream in _STORED:
             topic = kafka.topic(stream)
             topic_id, ends = kafka.topic_id(topic), kafka.ends([(topic, n) for n in numbers])
             for n in numbers:
-                stores[n][stream] = store = Store(folder / f"{stream}-{n}", stream == "changelog")
+                path, large = folder / f"{stream}-{n}", stream == "changelog"
+                stores[n][stream] = store = Store(path, large, held=0 if large else users)
                 on_failure.callback(store.close)
                 store.follow(topic_id, [ends[topic, n]])
             _catch_up(kafka, topic, {n: stores[n][stream] for n in numbers})
         restored = {}
         for n, own in stores.items():
-            users = _CACHED_USERS // len(numbers)
             try:
                 partition = Partition(
                     config.join, intake, own["changelog"], own["histories"], users

@@ -1,8 +1,10 @@
+import random
+
 from clickloop.store import Store
 
 
-def opened(folder, end, large=False):
-    store = Store(folder, large)
+def opened(folder, end, large=False, held=0):
+    store = Store(folder, large, held)
     store.follow("topic", [end])
     return store
 
@@ -26,3 +28,23 @@ def test_a_copy_that_is_ahead_of_its_topic_is_thrown_away(tmp_path):
     store.close()
     store = opened(tmp_path, 49)
     assert (store.positions, store.get(b"key")) == ([0], None)
+
+
+def test_held_writes_are_read_back_and_a_crash_leaves_an_earlier_commit(tmp_path):
+    draw, states = random.Random(0), [{}]
+    store, crashes = opened(tmp_path, 1000, held=6), 0
+    for _ in range(300):
+        writes = {b"%d" % draw.randrange(12): draw.choice([None, draw.randbytes(4)]) for _ in "ab"}
+        states.append({key: value for key, value in (states[-1] | writes).items() if value})
+        store.write(writes.items(), [len(states) - 1])
+        assert all(store.get(b"%d" % n) == states[-1].get(b"%d" % n) for n in range(12))
+        assert dict(store.items()).items() <= states[-1].items()
+        if draw.random() < 0.1:
+            crashed = draw.random() < 0.5
+            (store._db if crashed else store).close()
+            store = opened(tmp_path, 1000, held=6)
+            assert crashed or store.positions == [len(states) - 1]
+            crashes += store.positions != [len(states) - 1]
+            del states[store.positions[0] + 1 :]
+            assert dict(store.items()) == states[-1]
+    assert crashes
