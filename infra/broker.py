@@ -109,15 +109,17 @@ def start_node(
 
 def java_command() -> list[str]:
     import jgo
+    from jgo.constants import default_jgo_cache
     from jgo.util.java import JavaLocator
 
     _log.info("starting Apache Kafka %s (downloaded on first use)", KAFKA_VERSION)
     try:
-        jars = jgo.build(_ARTIFACTS).all_jars
-        java = JavaLocator().locate(17)
+        with filelock.FileLock(default_jgo_cache() / "clickloop.lock"):  # jgo takes no lock
+            jars = jgo.build(_ARTIFACTS).all_jars
+            java = JavaLocator().locate(17)
     except Exception as error:  # jgo passes on whatever its HTTP, XML and file layers raise
         raise ClickloopError(
-            f"cannot download Apache Kafka {KAFKA_VERSION}, or Java 17 to run it: {error}\n"
+            f"cannot download Apache Kafka {KAFKA_VERSION}, or Java 17 to run it: {error!r}\n"
             "To use a Kafka of your own, set kafka.brokers. "
             "`clickloop join LOGS` and `clickloop train LOGS` need no broker."
         ) from None

@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import jgo
 import pytest
 
@@ -23,6 +26,22 @@ def test_the_broker_makes_its_topics_keeps_its_data_and_stops_cleanly(folder):
         assert sum(b"request_id" in value for value in values) == count
         broker.stop()
         assert broker.process.returncode == 0 and port_is_free(port)
+
+
+def test_first_uses_side_by_side_take_turns_to_download(monkeypatch):
+    build, steps = jgo.build, []
+
+    def slow(artifacts):
+        steps.append("start")
+        time.sleep(0.1)
+        built = build(artifacts)
+        steps.append("end")
+        return built
+
+    monkeypatch.setattr(jgo, "build", slow)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: java_command(), range(2))
+    assert first == second and steps == ["start", "end"] * 2
 
 
 def test_a_failed_download_says_what_works_without_it(monkeypatch):
