@@ -1,11 +1,16 @@
 """The CUDA path, where there is a GPU. `test_models.py` checks its parts without one."""
 
+import numpy as np
 import pytest
 import torch
 
 from clickloop.config import TrainConfig
+from clickloop.metrics import free_port
 from tests.support.models import COLLATE, MODELS, PAGES, SHAPE, blueprint, same
 from tests.support.site import until
+from trainer.distributed.exchange import SharedSteps
+from trainer.distributed.group import joined
+from trainer.distributed.shares import Share
 from trainer.kernels import FLAG
 from trainer.learner import Learner
 from trainer.steps import EagerSteps, GraphSteps
@@ -54,6 +59,19 @@ def test_a_non_finite_update_is_never_applied():
         del before[key], after[key]
     same(after, before, 0)
     assert learner.refused == 1
+
+
+def test_gradients_that_go_through_nccl_are_learned_as_on_the_cpu(monkeypatch):
+    alone = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1"}
+    for name, value in (alone | {"MASTER_PORT": free_port()}).items():
+        monkeypatch.setenv(name, str(value))
+    ours, theirs = (Learner(blueprint("dstn_with_hcnet"), TrainConfig(), d) for d in (CUDA, CPU))
+    with joined(TrainConfig(device="cuda")) as group:
+        on_gpu, on_cpu = SharedSteps([ours], CUDA, group), EagerSteps([theirs], CPU)
+        for start in (0, 30, 0):
+            examples = COLLATE(PAGES[start : start + 30])
+            share = Share(examples.labels, np.ones(len(examples.labels), bool))
+            same(on_gpu(examples, share)(), on_cpu(examples)(), 1e-3)
 
 
 def test_a_killed_trainer_resumes_and_ends_as_accurate_as_on_the_cpu(folder, market_logs):
