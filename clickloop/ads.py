@@ -1,8 +1,10 @@
 """Logged ads to packed ids, the same way for the join and for replay."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, Protocol
 
+import msgspec
 from msgspec import Raw
 
 from clickloop.errors import BadRecord
@@ -26,28 +28,34 @@ class AdHasher:
         kind: Any = dict[str, Any] | None
         self._decode: Decoder[dict[str, Any] | None] = Decoder(kind, encoding)
         self._known: dict[str | int, tuple[Raw, str, bytes]] = {}
+        self._nothing: bytes = getattr(msgspec, encoding).encode(None)
         self._size = 0
 
     def __call__(self, ads: Sequence[Ad]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
         """The ads' ids as text, and their packed ids."""
         found = list(map(self._known.get, [ad.ad_id for ad in ads]))
-        known = [
-            own if own and own[0] == ad.features else self._meet(ad)
+        known: list[Any] = [
+            own if own and own[0] == ad.features else None
             for own, ad in zip(found, ads, strict=True)
         ]
+        if not all(known):
+            met = iter(self._meet([ad for own, ad in zip(known, ads, strict=True) if not own]))
+            known = [own or next(met) for own in known]
         return tuple([own[1] for own in known]), tuple([own[2] for own in known])
 
-    def _meet(self, ad: Ad) -> tuple[Raw, str, bytes]:
-        if (known := self._known.get(ad.ad_id)) and known[0] == ad.features:  # earlier in the call
-            return known
-        ad_id, features = str(ad.ad_id), bytes(ad.features)
+    def _meet(self, ads: list[Ad]) -> list[tuple[Raw, str, bytes]]:
+        ids, features = [str(ad.ad_id) for ad in ads], [bytes(ad.features) for ad in ads]
         try:
-            packed = self._hash(ad_id, (self._decode(features) if features else None) or {})
+            values = self._decode.many([own or self._nothing for own in features])
+            packed = self._hash.many(ids, [own or {} for own in values])
         except BadRecord as error:
-            raise BadRecord(f"the features of ad {ad_id!r:.60}: {error}") from None
-        self._size += len(ad_id) + len(features) + len(packed) + 350
+            if len(ads) > 1:  # one by one, to name the ad
+                return [self._meet([ad])[0] for ad in ads]
+            raise BadRecord(f"the features of ad {ids[0]!r:.60}: {error}") from None
+        self._size += sum(map(len, chain(ids, features, packed))) + 350 * len(ads)
         if self._size > _CACHED_BYTES:
             self._known.clear()
             self._size = 0
-        known = self._known[ad.ad_id] = Raw(features), ad_id, packed
-        return known
+        met = list(zip(map(Raw, features), ids, packed, strict=True))
+        self._known.update(zip([ad.ad_id for ad in ads], met, strict=True))
+        return met

@@ -23,7 +23,7 @@ class Feed:
     def send(self, events: Iterable[Event]) -> None:
         """Sends the events, and then the marker that lets their pages close."""
         last = 0
-        for time, kind, origin, data in events:
+        for time, kind, origin, data, _ in events:
             try:
                 self._producer.send(kind, msgspec.json.decode(data))
             except BadRecord as error:

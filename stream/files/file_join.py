@@ -38,11 +38,13 @@ class FileJoin:
         join, intake, time = self._join, self._intake, 0
         unread = iter(events)
         while step := list(islice(unread, _STEP)):
-            pages = intake.pages([data for _, kind, _, data in step if kind == PAGES])
+            pages = intake.pages([e.data for e in step if e.kind == PAGES and not e.checked])
             time = step[-1][0]
-            for _, kind, origin, data in step:
+            for _, kind, origin, data, checked in step:
                 try:
-                    join.add(next(pages) if kind == PAGES else intake.click(data, origin))
+                    join.add(
+                        checked or next(pages) if kind == PAGES else intake.click(data, origin)
+                    )
                 except BadRecord as error:
                     self._reject(Reject(str(error), origin, data))
                     self.counts["rejected"] += 1

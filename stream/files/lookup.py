@@ -15,10 +15,16 @@ def column_key(name: str) -> str:
 
 
 class _Keys(dict[Any, str]):
+    def __init__(self) -> None:
+        self.plain: set[str] = set()  # names that are their own keys
+
     def __missing__(self, name: Any) -> str:
         if len(self) > 10_000:
             self.clear()
+            self.plain.clear()
         self[name] = column_key(str(name))
+        if self[name] == name:
+            self.plain.add(name)
         return self[name]
 
 
@@ -27,6 +33,8 @@ KEYS = _Keys()
 
 
 def by_key(values: Values) -> Values:
+    if KEYS.plain.issuperset(values):
+        return values.copy()
     return dict(zip(map(KEYS.__getitem__, values), values.values(), strict=True))
 
 

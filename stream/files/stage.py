@@ -34,6 +34,7 @@ def _on_disk() -> Iterator[None]:
 class Stage:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")  # a temporary file, used once memory fills
+        self._db.execute("pragma page_size = 32768")
         self._db.execute("pragma journal_mode = off")
         self._db.execute("pragma cache_size = -65536")
         for table in ("events", "clicks"):

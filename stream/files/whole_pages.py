@@ -10,6 +10,7 @@ from clickloop.config import Config
 from clickloop.errors import BadRecord
 from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject
+from stream.arrivals import PageArrival
 from stream.files.stage import PART, Staged
 from stream.intake import Intake
 
@@ -21,6 +22,7 @@ class Event(NamedTuple):
     kind: int
     origin: str
     data: bytes  # JSON
+    checked: PageArrival | None = None  # what the join would make of it, where that is known
 
 
 class WholePages:
@@ -73,13 +75,13 @@ class WholePages:
         if repeats or rows[0] is not first:
             page, repeats = self._page(rows)
             data = _encode(page | {"time": time})
-        shown = self._check(data).ad_ids
+        checked = self._check(data)
         self.repeated_rows += repeats
         labelled = {ad_id for row in rows if row.clicked for ad_id in _decode(row.clicked)}
         click = {"request_id": first.request_id, "user_id": first.user_id or None, "time": time}
-        return [Event(time, PAGES, rows[0].origin, data)] + [
+        return [Event(time, PAGES, rows[0].origin, data, checked)] + [
             Event(time, CLICKS, rows[0].origin, _encode(click | {"ad_id": ad_id}))
-            for ad_id in dict.fromkeys(shown)
+            for ad_id in dict.fromkeys(checked.ad_ids)
             if ad_id in labelled
         ]
 
