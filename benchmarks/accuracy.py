@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 
@@ -29,12 +30,15 @@ from trainer.derived import Counters
 from trainer.learner import Learner
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
-_MODELS = {
-    "best": {"preset": "dstn_hcnet", "hashes": 4, "codewords": 2**22},
-    **{f"memonet_{n}": {"preset": "memonet", "codewords": 2**n} for n in (10, 15)},
+_MODELS = {f"memonet_{n}": {"preset": "memonet", "codewords": 2**n} for n in (10, 15)}
+_TUNED = {
+    "CLICKLOOP_JOIN__HISTORY_AGE": "14d",
+    "CLICKLOOP_TRAIN__DENSE_RATE": "0.01",
+    "CLICKLOOP_TRAIN__EMBEDDING_RATE": "0.05",
 }
 _ON = {
-    "ebnerd": ("dstn", "memonet", "best"),
+    "ebnerd": ("dstn", "memonet"),
+    "ebnerd_tuned": ("memonet",),
     "criteo": ("dstn", "memonet"),
     "market": ("dstn", "memonet", "dnn", "dstn_pooling", "dstn_self", "memonet_10", "memonet_15"),
 }
@@ -86,7 +90,8 @@ def run(arguments: Namespace) -> dict[str, Any]:
     torch.set_flush_denormal(True)
     peer_packages.install("vowpalwabbit==9.11.9")
     seeds, result = range(1 if arguments.quick else 3), {"ratios": {}}
-    for name, stream in _streams(arguments):
+    for name, config, pages in _logs(arguments):
+        stream = Stream.of(config, pages)
         figures = result[name] = {}
         for model in _ON[name]:
             figures[model] = _mean([_ours(stream, model, seed) for seed in seeds])
@@ -94,33 +99,35 @@ def run(arguments: Namespace) -> dict[str, Any]:
         figures["vowpal_wabbit"] = _vowpal_wabbit(stream, arguments.quick)
         print(name, "vowpal_wabbit", figures["vowpal_wabbit"], file=sys.stderr)
         aucs = {model: own["auc"] for model, own in figures.items()}
-        for model in ("dstn", "memonet"):
+        for model in (model for model in config.train.models if model in aucs):
             result["ratios"][f"{name}_{model}"] = round(aucs[model] / aucs["vowpal_wabbit"], 4)
         if name == "market":
             result["auc_gains"] = {k: round(aucs[a] - aucs[b], 4) for k, (a, b) in _CLAIMS.items()}
-            result["coin_flips"] = {
-                m: _mean([_ours(_flipped(stream), m, 0)]) for m in _ON["criteo"]
-            }
+            flipped = Stream.of(config, _flipped(pages))
+            result["coin_flips"] = {m: _mean([_ours(flipped, m, 0)]) for m in config.train.models}
     return result
 
 
-def _streams(arguments: Namespace) -> Iterator[tuple[str, Stream]]:
+def _logs(arguments: Namespace) -> Iterator[tuple[str, Config, list[Page]]]:
     for name in (name for name in _ON if (arguments.only or "") in name):
+        log, _, tuned = name.partition("_")
         if name == "market":
             world = World.make(0, 30_000 if arguments.quick else 100_000)
-            yield name, Stream.of(CONFIG, [auction.page for auction in world.auctions])
-        elif files := arguments.data and sorted(map(str, Path(arguments.data, name).glob("*"))):
-            config = load_config({"CLICKLOOP_CONFIG": str(_EXAMPLES / name / "clickloop.toml")})
+            yield name, CONFIG, [auction.page for auction in world.auctions]
+        elif files := arguments.data and sorted(map(str, Path(arguments.data, log).glob("*"))):
+            example = {"CLICKLOOP_CONFIG": str(_EXAMPLES / log / "clickloop.toml")}
+            config = load_config(example | (_TUNED if tuned else {}))
             auctions = FileJoin(config, print).run(SortedLogs(config, Logs(files), print))
-            yield name, Stream.of(config, [auction.page for auction in auctions])
+            yield name, config, [auction.page for auction in auctions]
         else:
-            print(f"{name} is left out: give --data a folder that holds {name}/", file=sys.stderr)
+            print(f"{name} is left out: give --data a folder that holds {log}/", file=sys.stderr)
 
 
-def _flipped(stream: Stream) -> Stream:
+def _flipped(pages: list[Page]) -> list[Page]:
+    """The counters see these labels too, so one that knew a label early would score."""
     flip = np.random.default_rng(0).integers
-    batches = [batch._replace(labels=flip(2, size=len(batch.labels))) for batch in stream.batches]
-    return replace(stream, batches=batches)
+    labels = (flip(2, size=len(page.labels), dtype=np.uint8).tobytes() for page in pages)
+    return [msgspec.structs.replace(p, labels=own) for p, own in zip(pages, labels, strict=True)]
 
 
 def _ours(stream: Stream, model: str, seed: int) -> Accuracy:
