@@ -25,7 +25,7 @@ from benchmarks.load import offer
 from benchmarks.serve import call, serving
 from clickloop.config_file import load_config
 from clickloop.errors import require
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from infra.broker import local_broker
 
 _CLICKLOOP = (sys.executable, "-m", "infra")

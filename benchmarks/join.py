@@ -22,7 +22,7 @@ from clickloop.bundle import unbundled
 from clickloop.config import Config
 from clickloop.config_file import load_config
 from clickloop.kafka import Kafka
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from clickloop.reader import read_to_end
 from infra.broker import local_broker
 from infra.process import Child

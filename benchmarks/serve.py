@@ -23,7 +23,7 @@ from benchmarks import peer_packages
 from benchmarks.load import offer
 from clickloop.config_file import load_config
 from clickloop.errors import require
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from infra.broker import local_broker
 from infra.process import Child
 from simulator.synthetic.market import Market

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -46,13 +45,6 @@ def metrics_registry(config: Config) -> CollectorRegistry:
     MultiProcessCollector(registry)
     registry.register(_disk)
     return registry
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-        return port
 
 
 def serve_metrics(config: Config, service: str) -> None:

@@ -17,7 +17,7 @@ import filelock
 from clickloop.config import Config
 from clickloop.errors import ClickloopError
 from clickloop.kafka import Kafka
-from clickloop.metrics import free_port
+from clickloop.ports import free_port, port_is_free
 from infra.process import Child
 
 KAFKA_VERSION = "4.3.1"
@@ -45,16 +45,6 @@ _log = logging.getLogger("clickloop")
 
 class BrokerRunning(ClickloopError):
     """This folder's Kafka is up already."""
-
-
-def port_is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError:
-            return False
-        return True
 
 
 @contextlib.contextmanager

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-import safetensors.numpy
-
 from clickloop.config import Config
 from clickloop.errors import ClickloopError, require
 from clickloop.features import Fields
@@ -120,8 +118,7 @@ class Swapper:
         return old.counters, old.counters_of
 
     def _load_counters(self, manifest: Manifest) -> Counters:
-        counters = Counters(0)
-        counters.load(safetensors.numpy.load(self._registry.file(manifest, COUNTERS)))
+        counters = Counters.read(self._registry.file(manifest, COUNTERS), 0)
         counters.count_all()
         return counters
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-import safetensors.numpy
 
 from serving.auction import Floats, Ints
 from simulator.auction_log import AuctionLog
@@ -105,6 +104,5 @@ def newest_counters(registry: Registry, manifests: list[Manifest], lag: int) -> 
     having = [manifest for manifest in manifests if COUNTERS in manifest.checksums]
     if not having:
         return None
-    newest, counters = max(having, key=lambda manifest: manifest.position.last), Counters(lag)
-    counters.load(safetensors.numpy.load(registry.file(newest, COUNTERS)))
-    return counters
+    newest = max(having, key=lambda manifest: manifest.position.last)
+    return Counters.read(registry.file(newest, COUNTERS), lag)

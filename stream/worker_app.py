@@ -21,7 +21,8 @@ from faust.app.base import BootStrategy
 
 from clickloop.config_file import load_config
 from clickloop.errors import ClickloopError
-from clickloop.metrics import free_port, metrics_registry
+from clickloop.metrics import metrics_registry
+from clickloop.ports import free_port
 from clickloop.targets import list_target, target_file
 from stream.follower import Follower
 from stream.worker import Batch, Worker

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from clickloop.config import Config
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from infra.broker import local_broker
 from tests.support.site import Site
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from clickloop.derived import DERIVED, TAGS, derived_ids
@@ -152,6 +153,13 @@ class Counters:
             "pending": self._shown.waiting.copy(),
             "clicked": self._clicked.waiting.copy(),
         }
+
+    @classmethod
+    def read(cls, file: bytes, lag: int) -> "Counters":
+        """From a version's file of them."""
+        counters = cls(lag)
+        counters.load(safetensors.numpy.load(file))
+        return counters
 
     def load(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         places, shown = np.append(arrays["places"], -1), arrays["pending"]

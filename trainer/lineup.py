@@ -53,7 +53,8 @@ class Lineup:
         self.learners = {name: self._learner(own) for name, own in blueprints.items()}
         self._shared = blueprints[config.train.models[0]]  # all read the same batches
         self._collate = Collator(self._shared)
-        self._counters = Counters(config.join.window) if self._shared.derived else None
+        self._lag = config.join.window
+        self._counters = Counters(self._lag) if self._shared.derived else None
         self.level = Level()
         self._sampler, self._census = Sampler(), Census(ranks)
         self._line_up()
@@ -181,4 +182,4 @@ class Lineup:
                 key_fields[name] = places
         self.narrow(key_fields)
         if self._counters and COUNTERS in files:
-            self._counters.load(safetensors.numpy.load(files[COUNTERS]))
+            self._counters = Counters.read(files[COUNTERS], self._lag)

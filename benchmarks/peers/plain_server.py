@@ -13,7 +13,6 @@ from typing import Any
 import msgpack
 import msgspec
 import numpy as np
-import safetensors.numpy
 import torch
 import uvicorn
 from fastapi import FastAPI
@@ -40,9 +39,8 @@ name, manifest = registry.find("champion")
 model = load(registry, manifest, name.partition("/")[0])
 blueprint = model.blueprint
 table = model.embeddings.data[:, : model.embeddings.dim].contiguous()
-counters = Counters(0)
 newest = registry.manifest(registry.versions()[-1])
-counters.load(safetensors.numpy.load(registry.file(newest, COUNTERS)))
+counters = Counters.read(registry.file(newest, COUNTERS), 0)
 counters.count_all()
 histories = {
     message.key().decode(): msgspec.msgpack.decode(message.value(), type=History)

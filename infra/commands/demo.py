@@ -9,7 +9,7 @@ import filelock
 from clickloop.config_file import FILE_VARIABLE, PREFIX, load_config
 from clickloop.duration import wall_time
 from clickloop.errors import ClickloopError
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from clickloop.producer import Producer
 from infra.commands.loop import run_loop
 from infra.supervisor import PYTHON, SERVICES, Supervisor

@@ -10,9 +10,9 @@ from typing import Any
 
 from clickloop.config_file import load_config
 from clickloop.kafka import LOCAL_PORT, Kafka
-from clickloop.metrics import free_port
+from clickloop.ports import free_port, port_is_free
 from clickloop.signals import Signals
-from infra.broker import BrokerRunning, local_broker, port_is_free
+from infra.broker import BrokerRunning, local_broker
 from infra.commands.feed import feed_options
 from infra.display import Display
 from infra.output import print_json, show, table

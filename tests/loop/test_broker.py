@@ -5,9 +5,9 @@ import jgo
 import pytest
 
 from clickloop import ClickloopError
-from clickloop.metrics import free_port
+from clickloop.ports import free_port, port_is_free
 from clickloop.reader import read_to_end
-from infra.broker import java_command, port_is_free
+from infra.broker import java_command
 from tests.support.site import until
 from tests.support.traffic import page
 

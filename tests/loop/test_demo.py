@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from clickloop.config import Config
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from simulator.synthetic.scoreboard import Scoreboard
 from tests.operating.prometheus import RULES, Prometheus
 from tests.support.browser import rendered

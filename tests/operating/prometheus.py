@@ -10,7 +10,7 @@ import urllib.parse
 
 import yaml
 
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from infra.process import Child
 from tests.support.site import ROOT, until
 

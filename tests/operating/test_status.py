@@ -7,7 +7,7 @@ import time
 import pytest
 
 from clickloop.config import Config
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from clickloop.targets import listed_targets
 from clickloop.verdict import Evidence, Verdict
 from infra import health

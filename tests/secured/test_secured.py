@@ -11,8 +11,8 @@ from confluent_kafka.admin import NewTopic
 from clickloop import ClickloopError, Producer
 from clickloop.config_file import load_config
 from clickloop.kafka import Kafka
-from clickloop.metrics import free_port
 from clickloop.permissions import EVERY, permissions
+from clickloop.ports import free_port
 from clickloop.reader import read_to_end
 from clickloop.topics import topic_shapes
 from infra.inspection import inspect

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from infra.broker import start_node, wait_until_listening
 
 

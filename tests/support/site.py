@@ -13,7 +13,7 @@ import msgpack
 from clickloop.config_file import load_config
 from clickloop.events import partition_key
 from clickloop.kafka import Kafka
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from clickloop.producer import Producer
 from clickloop.reader import PageReader
 from clickloop.records import Page

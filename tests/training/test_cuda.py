@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from clickloop.config import TrainConfig
-from clickloop.metrics import free_port
+from clickloop.ports import free_port
 from tests.support.models import COLLATE, MODELS, PAGES, SHAPE, blueprint, same
 from tests.support.site import until
 from trainer.distributed.exchange import SharedSteps
