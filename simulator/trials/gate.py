@@ -48,11 +48,6 @@ def decide(evidence: Evidence, successor: bool, least_requests: int) -> tuple[Ou
     if _shown_worse(accuracy):
         return "reject", f"less accurate: log loss {loss}"
     outcome, why = _weigh(rpm, successor)
-    if successor and outcome != "promote" and accuracy.value > 0 and _cheaper_clicks(evidence):
-        outcome, why = (
-            "promote",
-            f"fresher, with more clicks at lower prices: CY {evidence.delta['cy']}",
-        )
     unchecked = "; [auction] is unchecked, as no pctr is logged" * (evidence.rerun_error is None)
     return outcome, f"{why}: RPM {rpm}{unchecked}"
 
@@ -100,16 +95,6 @@ def infidelity(evidence: Evidence) -> str:
 
 def _shown_worse(gain: Delta) -> bool:
     return gain.high < 0 and gain.value < -_NEGLIGIBLE
-
-
-def _cheaper_clicks(evidence: Evidence) -> bool:
-    """Whether it surely gains more in clicks than the little revenue that it costs.
-
-    Sharper scores leave the runners-up further behind, which lowers second prices. To refuse every
-    such successor would be to keep a champion for its errors, however stale it grew.
-    """
-    rpm, cy = evidence.delta["rpm"], evidence.delta.get("cy", Delta(0, 0, 0))
-    return rpm.low > -_POSSIBLE_LOSS and cy.low > abs(rpm.value)
 
 
 def _weigh(gain: Delta, successor: bool) -> tuple[Outcome, str]:

@@ -62,18 +62,3 @@ def test_a_canary_settles_doubt_and_overrules_a_promotion(replayed, successor, m
     value, margin = measured
     delta = Delta(value, value - margin, value + margin)
     assert settle(*decide(replayed, successor, 1000), delta, True)[0] == outcome
-
-
-@pytest.mark.parametrize(
-    ("rpm", "cy", "loss", "of_successor"),
-    [
-        ((-0.012, 0.005), 0.05, -0.005, "promote"),
-        ((-0.012, 0.009), 0.05, -0.005, "reject"),  # it could be losing 2%
-        ((-0.012, 0.005), 0.015, -0.005, "reject"),
-        ((-0.012, 0.005), 0.05, 0.001, "reject"),
-    ],
-)
-def test_a_sharper_successor_may_cost_a_little_for_more_clicks(rpm, cy, loss, of_successor):
-    found = evidence(rpm, (loss, 0.004))
-    found.delta["cy"] = Delta(cy, cy - 0.005, cy + 0.005)
-    assert (decide(found, True, 1000)[0], decide(found, False, 1000)[0]) == (of_successor, "reject")
