@@ -70,7 +70,8 @@ class Table(nn.Module):
 
     def update(self, step: Step) -> None:
         touched, self._touched = self._touched, []
-        for ids in touched:  # each as it was scattered, since a GPU's flags are places in it
+        if touched:
+            ids = touched[0] if len(touched) == 1 else torch.cat(touched)
             self.kernels.update(self.data, self.dim, ids, step)
 
     def rows_in_use(self) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,6 @@
 """The table operations in Triton. `trainer.kernels.plain` says what each one does.
 
 No shape depends on a value and nothing waits for the host, so a whole step fits in a CUDA graph.
-
-Thousands of a batch's ids can share a row, and taking its flag down atomically would queue them up.
-So the flag is a ticket: the place of whichever id wrote last, which then updates the row.
 """
 
 from typing import Any
@@ -77,25 +74,15 @@ def _scatter(
     k, d = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, LANES)[None, :]
     live = (k < count)[:, None] & (d < DIM)
     values = tl.load(grad + tl.load(bags + k, k < count, 0)[:, None] * DIM + d, live, 0.0)
-    _accumulate(_starts(data, ids, k, k < count, SIZE, WIDTH), k, d, values, DIM)
+    _accumulate(_starts(data, ids, k, k < count, SIZE, WIDTH), d, values, DIM)
 
 
 @triton.jit
-def _ticket(starts: tl.tensor, DIM: tl.constexpr) -> tl.tensor:
-    return (starts + DIM + _FLAG).to(tl.pointer_type(tl.int32))
-
-
-@triton.jit
-def _accumulate(
-    starts: tl.tensor, k: tl.tensor, d: tl.tensor, values: tl.tensor, DIM: tl.constexpr
-) -> None:
+def _accumulate(starts: tl.tensor, d: tl.tensor, values: tl.tensor, DIM: tl.constexpr) -> None:
     # Padding has no gradient and all lands on one row, where atomics would queue up.
-    live = tl.max((values != 0).to(tl.int32), 1) != 0
-    # Zeros go into the row's spare columns too, so that one atomic can add four values.
-    lanes = d < (2 * DIM + _GRADIENT + 3) // 4 * 4 - DIM - _GRADIENT
-    gradients = starts[:, None] + DIM + _GRADIENT + d
-    tl.atomic_add(gradients, values, live[:, None] & lanes, sem="relaxed")
-    tl.store(_ticket(starts, DIM), k + 1, live)
+    live = (values != 0) & (d < DIM)
+    tl.atomic_add(starts[:, None] + DIM + _GRADIENT + d, values, live, sem="relaxed")
+    tl.store(starts + DIM + _FLAG, 1.0, tl.sum(live.to(tl.int32), 1) != 0)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -184,7 +171,7 @@ def _unshrink(
             field = own + tl.load(fields + member * CROSSES + k % CROSSES)
             by_cross += tl.load(grad + ((field * HASHES + m) * DIM)[:, None] + d, live, 0.0)
         total += tl.sum(by_cross * tl.load(starts[:, None] + d, live, 0.0), 1)
-        _accumulate(starts, k * HASHES + m, d, tl.where(live, score * by_cross, 0.0), DIM)
+        _accumulate(starts, d, tl.where(live, score * by_cross, 0.0), DIM)
     tl.store(out + k, total, k < count)
 
 
@@ -202,14 +189,11 @@ def _update(
     LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """With no `ids`, it goes through the whole table."""
     k, d = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, LANES)[None, :]
-    if ids is None:
-        starts = data + k.to(tl.int64) * WIDTH
-        won = tl.load(_ticket(starts, DIM), k < count, 0) != 0
-    else:
-        starts = _starts(data, ids, k, k < count, SIZE, WIDTH)
-        won = tl.load(_ticket(starts, DIM), k < count, 0) == k + 1
+    starts = _starts(data, ids, k, k < count, SIZE, WIDTH)
+    # Of all the ids that share a row, the one that takes its flag down updates it.
+    flags = (starts + DIM + _FLAG).to(tl.pointer_type(tl.int32))
+    won = (k < count) & (tl.atomic_xchg(flags, 0, k < count, sem="relaxed") != 0)
     live, weights = won[:, None] & (d < DIM), starts[:, None] + d
     grad = tl.load(weights + DIM + _GRADIENT, live, 0.0)
     squares = tl.sum(grad * grad, 1) / DIM
@@ -221,7 +205,6 @@ def _update(
     tl.store(weights, moved, live & applied[:, None])
     tl.store(weights + DIM + _GRADIENT, 0.0, live)
     tl.store(starts + DIM + _SUM, sums, applied)
-    tl.store(_ticket(starts, DIM), 0, won)
 
 
 def _layout(data: Tensor, dim: int) -> tuple[int, int, int]:
@@ -276,8 +259,8 @@ def unshrink(
 
 
 def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
-    count, some = min(ids.numel(), len(data)), ids if ids.numel() < len(data) else None
-    _update[_grid(count)](data, some, *step, count, len(data), *_layout(data, dim), _BLOCK)
+    count = ids.numel()
+    _update[_grid(count)](data, ids, *step, count, len(data), *_layout(data, dim), _BLOCK)
 
 
 update_dense = plain.update_dense
