@@ -8,6 +8,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,7 @@ def _peak(child: Child) -> int:
 
 def run(arguments: Namespace) -> dict[str, Any]:
     result: dict[str, Any] = {"ratios": {}}
-    for part in (_peers, _large_state, _one_user, _delays):
+    for part in (_peers, _live, _large_state, _one_user, _delays):
         if (arguments.only or "") in part.__name__:
             with contextlib.ExitStack() as cleanup:
                 for name, figures in part(cleanup, arguments.quick):
@@ -161,6 +162,30 @@ def _of_peer(value: Any) -> tuple[Any, ...]:
 def _digest(examples: Iterator[tuple[Any, ...]]) -> tuple[int, int]:
     hashes = list(map(hash, examples))
     return len(hashes), sum(hashes)
+
+
+def _live(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, Any]]:
+    """With no backlog, batches are small, and the worker commits twice a second."""
+    rig, count = Rig(cleanup, join__window="10s"), 40_000 if quick else 80_000
+    worker, samples = rig.worker(), []
+    rig.wait(worker, lambda: rig.metric(worker, "partitions"))
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(send_pages, rig.kafka, count, _USERS // 10, live=True)
+        for _ in range(2):
+            time.sleep(count / 2000)
+            cpu = sum(psutil.Process(worker.process.pid).cpu_times()[:2])
+            samples.append((rig.metric(worker, "pages_total"), cpu))
+        sending.result()
+    pages, cpu = (after - before for before, after in zip(*samples, strict=True))
+
+    def stored(*topics: str) -> int:
+        return sum(
+            f.stat().st_size for t in topics for f in rig.folder.glob(f"kafka/data/{t}-*/*.log")
+        )
+
+    outputs = stored(rig.kafka.topic("examples"), rig.kafka.topic("auctions"))
+    each = stored(*rig.kafka.inputs) / count + outputs / rig.metric(worker, "pages_total")
+    yield "live", {"per_cpu_second": round(pages / cpu), "bytes_a_page_in_kafka": round(each)}
 
 
 def _large_state(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, Any]]:

@@ -27,8 +27,11 @@ _CLICK_EVERY = 7  # pages
 _CLICK_DELAY = 4000  # pages, and so milliseconds
 
 
-def send_pages(kafka: Kafka, count: int, users: int) -> int:
-    """With as many users as pages, each page has a new one. Returns the time of the last event."""
+def send_pages(kafka: Kafka, count: int, users: int, live: bool = False) -> int:
+    """With as many users as pages, each page has a new one. Returns the time of the last event.
+
+    `live` events are sent as their times come, and the others at once, as a backlog.
+    """
     draw, encode, producer = random.Random(0), msgspec.msgpack.Encoder().encode, kafka.producer()
     words = [f"word{n}" for n in range(2000)]
     queries = [" ".join(draw.sample(words, draw.randint(1, 3))) for _ in range(20_000)]
@@ -45,7 +48,7 @@ def send_pages(kafka: Kafka, count: int, users: int) -> int:
     for n in range(10 * _ADS):
         ad = {"ad_id": f"ad{n % _ADS}", "features": features[n % _ADS], "bid": draw.random()}
         offers.append((ad["ad_id"], msgspec.Raw(encode(ad | {"pctr": draw.random()}))))
-    start = time.time_ns() // 10**6 - count - _CLICK_DELAY
+    start = time.time_ns() // 10**6 - (0 if live else count + _CLICK_DELAY)
     clicks: dict[int, dict[str, object]] = {}
 
     def send(topic: str, event: dict[str, object]) -> None:
@@ -57,6 +60,8 @@ def send_pages(kafka: Kafka, count: int, users: int) -> int:
                 producer.poll(0.05)
 
     for n in range(count + _CLICK_DELAY):
+        if live:
+            time.sleep(max(0, (start + n) / 1000 - time.time()))
         if n < count:
             ids = {
                 "request_id": f"r{n}",
