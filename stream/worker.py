@@ -132,6 +132,7 @@ class Worker:
                 "group.id": group,
                 "group.protocol": "classic",
                 "partition.assignment.strategy": "range",  # keeps the two topics' partitions paired
+                "fetch.min.bytes": 2**18,  # or live events come a few at a time, at twice the cost
                 "session.timeout.ms": 8000,
                 "heartbeat.interval.ms": 1000,
                 "max.poll.interval.ms": 3_600_000,  # restoring counts against it
