@@ -45,7 +45,8 @@ def decide(evidence: Evidence, successor: bool, least_requests: int) -> tuple[Ou
     if evidence.unsupported > _MOST_UNSUPPORTED:
         moved = f"{evidence.unsupported:.1%} of revenue"
         return "withheld", f"it moves {moved} to ads, slots or budgets that the log hardly shows"
-    if _shown_worse(accuracy):
+    # Log loss sees only the ads that were shown. A sure gain in clicks says more of the ranking.
+    if _shown_worse(accuracy) and evidence.delta.get("cy", Delta(0, 0, 0)).low <= 0:
         return "reject", f"less accurate: log loss {loss}"
     outcome, why = _weigh(rpm, successor)
     unchecked = "; [auction] is unchecked, as no pctr is logged" * (evidence.rerun_error is None)

@@ -34,6 +34,21 @@ def test_a_successor_must_not_lose_and_a_rival_must_win(found, of_successor, of_
     assert (decide(found, True, 1000)[0], decide(found, False, 1000)[0]) == (of_successor, of_rival)
 
 
+@pytest.mark.parametrize(
+    ("rpm", "cy", "loss", "outcome"),
+    [
+        (0.0, 0.025, 0.014, "promote"),
+        (0.0, 0.003, 0.014, "reject"),
+        (0.0, 0.025, 0.03, "reject"),
+        (-0.01, 0.025, 0.014, "reject"),
+    ],
+)
+def test_surely_more_clicks_excuse_a_little_log_loss_but_no_revenue(rpm, cy, loss, outcome):
+    found = evidence((rpm, 0.004), (loss, 0.001))
+    found.delta["cy"] = Delta(cy, cy - 0.005, cy + 0.005)
+    assert decide(found, True, 1000)[0] == outcome
+
+
 def test_a_verdict_on_accuracy_alone_says_so():
     assert "accuracy alone" in decide(evidence(), True, 1000)[1]
 
