@@ -164,7 +164,7 @@ def parse_list(value: Any, separator: str) -> Any:
 def unpacked(value: Any) -> Any:
     """What a cell holds, if it holds a map or a list of maps as JSON or Python prints them."""
     if isinstance(value, str) and value.startswith(("{", "[{", "[]")):
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             return msgspec.json.decode(value)
         with (
             contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError),

@@ -125,6 +125,9 @@ class Sample:
 
 
 def _size(value: Any) -> int:
-    if isinstance(value, dict | list):
-        return 1 + sum(map(_size, value.values() if isinstance(value, dict) else value))
-    return 1 + len(value) // 64 if isinstance(value, str) else 1
+    """In cells. The decoder lets through more levels than Python could recurse into."""
+    cells = [value]
+    for cell in cells:
+        if isinstance(cell, dict | list):
+            cells += cell.values() if isinstance(cell, dict) else cell
+    return len(cells) + sum(len(cell) // 64 for cell in cells if isinstance(cell, str))

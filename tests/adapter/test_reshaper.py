@@ -205,7 +205,7 @@ def test_what_fits_no_page_is_rejected_with_its_origin(folder):
         (b"[1]", "not one map"),
         (b'{"serp": ', "not one map"),
         (b"\0\0\0\0\7\x06abc", "Avro"),
-        (b'{"a":' * 5000, "nested too deeply"),
+        (b'{"a":' * 100_000, "nested too deeply"),
         (msgpack.packb({3: 4}), "not one map"),
         (ad(None, 0), "no serp"),
         (ad("1", 0) | {"at": "03/11/2023 10:00"}, "time_format"),

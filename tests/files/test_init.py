@@ -328,6 +328,24 @@ def test_no_member_of_an_archive_is_passed_over_and_no_rounded_id_is_used(desk):
         desk.join(desk.write("log.csv", rows.replace("r1", "1.23457E+18")))
 
 
+@pytest.mark.parametrize("depth", [990, 5000, 25_000, 60_000])
+@pytest.mark.parametrize("ends", [('{"a":', "}"), ("[", "]"), ('[{"a":', "}]")])
+@pytest.mark.parametrize("kind", ["jsonl", "csv"])
+def test_a_deeply_nested_value_costs_at_most_its_own_row(desk, depth, ends, kind):
+    header = "request_id", "time", "ad_id", "clicked", "device"
+    rows = [(f"r{n}", 1700000000000 + n, f"a{n % 7}", n % 3 // 2, f"d{n % 4}") for n in range(60)]
+    deep = ends[0] * depth + "1" + ends[1] * depth
+    if kind == "csv":
+        text = "".join(",".join(map(str, row)) + "\n" for row in (header, *rows))
+        text = text.replace("d1", '"' + deep.replace('"', '""') + '"', 1)
+    else:
+        text = "".join(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
+        text = text.replace('"d1"', deep, 1)
+    desk.init(name := desk.write(f"log.{kind}", text))
+    joined = len(desk.join(name))
+    assert joined >= 59 and joined + len(desk.rejects) == 60
+
+
 def test_a_url_s_secrets_are_not_shown():
     said = "ftp://ann:pw@host/a.csv line 2, https://host/b.csv?se=1&sig=abc: gone; s3://b/day=?"
     assert (
