@@ -92,6 +92,25 @@ def test_triton_kernels_give_the_plain_ones_result_in_the_interpreter():
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=env).returncode == 0
 
 
+def test_triton_kernels_compile_for_an_h100(monkeypatch):
+    triton = pytest.importorskip("triton", reason="PyTorch brings Triton on Linux only")
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import mangle_type
+
+    built = {}
+
+    def build_only(kernel, *arguments, grid, warmup, **options):
+        given = list(zip(kernel.params, arguments, strict=True))
+        kinds = {p.name: "constexpr" if p.is_constexpr else mangle_type(v) for p, v in given}
+        constants = {p.name: value for p, value in given if p.is_constexpr}
+        source = triton.compiler.ASTSource(kernel, kinds, constants)
+        built[kernel.__name__] = triton.compile(source, GPUTarget("cuda", 90, 32), options)
+
+    monkeypatch.setattr(triton.JITFunction, "run", build_only)
+    trained("third_order", 1, "cuda")
+    assert len(built) == 6 and all(kernel.asm["cubin"] for kernel in built.values())
+
+
 @every_model
 def test_padding_for_a_cuda_graph_teaches_nothing(name):
     ragged, padded, padding = trained(name), trained(name), Padding(SHAPE.blueprint())

@@ -3,6 +3,7 @@
 No shape depends on a value and nothing waits for the host, so a whole step fits in a CUDA graph.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -23,6 +24,8 @@ _MIX = tl.constexpr(kernels.MIX)
 _STRIDE = tl.constexpr(kernels.STRIDE)
 
 _BLOCK = 64  # rows for one program
+
+os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton warns unless a choice is made
 
 
 @triton.jit
@@ -197,7 +200,7 @@ def _update(
     live, weights = won[:, None] & (d < DIM), starts[:, None] + d
     grad = tl.load(weights + DIM + _GRADIENT, live, 0.0)
     squares = tl.sum(grad * grad, 1) / DIM
-    applied = won & (tl.load(sound) != 0) & (squares > 0) & (squares < _HUGE)
+    applied = won & (squares * tl.load(sound) > 0) & (squares < _HUGE)
     sums = decay * tl.load(starts + DIM + _SUM, won, 0.0) + squares
     step = (rate / (tl.sqrt(sums) + _EPSILON))[:, None] * grad
     moved = tl.load(weights, live, 0.0) - step
