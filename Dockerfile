@@ -1,6 +1,6 @@
 # docker build -t clickloop .
 # docker build -t clickloop:cuda --target cuda .
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.14-slim-bookworm
 
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/clickloop/bin:$PATH

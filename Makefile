@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(file < .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
 .PHONY: install demo test soak lint docs lock
@@ -6,8 +7,8 @@ BIN := .venv/bin
 install: .venv/installed
 
 .venv/installed: requirements.lock pyproject.toml
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	@command -v $(PYTHON) >/dev/null || { echo "Python $(VERSION) is needed: install it, or give its path as PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --disable-pip-version-check --no-deps -r requirements.lock
 	$(BIN)/python -m pip install --disable-pip-version-check --quiet --no-deps -e .
 	touch $@
@@ -32,4 +33,4 @@ docs: install
 
 # Needs uv. Versions in the lock stay as they are unless pyproject.toml rules them out.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock
+	uv pip compile --quiet --universal --python-version $(VERSION) --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock

@@ -9,12 +9,12 @@ import jgo
 
 from infra.broker import KAFKA_VERSION
 
-QUIX_VERSION = "3.28.1"
+QUIX_VERSION = "3.28.2"
 
 _PEERS = Path(__file__).parent / "peers"
 _BUILD = Path(__file__).parents[1] / "build"
 _JARS = (
-    f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}+org.msgpack:msgpack-core:0.9.10"
+    f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}+org.msgpack:msgpack-core:0.9.15"
     "+org.slf4j:slf4j-simple:1.7.36"
 )
 
@@ -30,7 +30,7 @@ def quix() -> list[str]:
 
 
 def kafka_streams() -> list[str]:
-    """Needs a JDK of version 17 or later."""
+    """Needs a JDK of version 25 or later."""
     path = os.pathsep.join([str(_BUILD / "java"), *map(str, jgo.build(_JARS).all_jars)])
     compile_ = ["javac", "-cp", path, "-d", str(_BUILD / "java"), str(_PEERS / "StreamsJoin.java")]
     subprocess.run(compile_, check=True)

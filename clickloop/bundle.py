@@ -5,15 +5,13 @@ changelog, `examples` and `auctions`. Its labels go beside them when it closes.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import lz4.frame
 import msgspec
 
 from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page, Tick, encode
-
-T = TypeVar("T")
 
 
 def compress(value: object) -> bytes:
@@ -22,7 +20,7 @@ def compress(value: object) -> bytes:
     return frame
 
 
-class Expander(Generic[T]):
+class Expander[T]:
     """Undoes `compress`, or raises `msgspec.DecodeError`."""
 
     def __init__(self, kind: type[T]) -> None:

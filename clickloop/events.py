@@ -4,7 +4,7 @@ import reprlib
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
@@ -105,10 +105,7 @@ class Click(msgspec.Struct, gc=False):
     user_id: UserId = None
 
 
-T = TypeVar("T")
-
-
-class Decoder(Generic[T]):
+class Decoder[T]:
     """Bytes to one checked type, or a `BadRecord` that says what is wrong with them."""
 
     def __init__(self, kind: type[T], encoding: Encoding, if_json: str = _IF_JSON) -> None:

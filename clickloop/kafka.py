@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import (
     Consumer,
@@ -37,8 +37,6 @@ LOCAL_PORT = 19092
 TIMEOUT = 15.0  # seconds, for one request
 
 _SEE_CHECK = "`clickloop check` lists the topics and permissions to ask for"
-
-T = TypeVar("T")
 
 
 class KafkaAway(ClickloopError):
@@ -244,7 +242,7 @@ class Kafka:
         _patiently(lambda: self.ends(places))
 
 
-def _patiently(ask: Callable[[], T]) -> T:
+def _patiently[T](ask: Callable[[], T]) -> T:
     """The admin client does not wait for a leader or a coordinator that is still being chosen."""
     deadline = time.monotonic() + 2 * TIMEOUT
     while True:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
@@ -62,13 +62,11 @@ def read_to_end(
         consumer.close()
 
 
-R = TypeVar("R", Page, Auction)
-
 Place = tuple[int, int, int]
 """Where a page is in a topic: its partition, its record's offset, and its sequence number."""
 
 
-class Received(NamedTuple, Generic[R]):
+class Received[R: (Page, Auction)](NamedTuple):
     time: int
     request_id: str
     partition: int
@@ -85,7 +83,9 @@ def _page(record: Page | Auction) -> Page:
     return record if isinstance(record, Page) else record.page
 
 
-def take_before(horizon: float, queues: Iterable[deque[Received[R]]]) -> list[Received[R]]:
+def take_before[R: (Page, Auction)](
+    horizon: float, queues: Iterable[deque[Received[R]]]
+) -> list[Received[R]]:
     """The earlier pages of several ordered queues, merged."""
     runs: list[list[Received[R]]] = []
     for queue in queues:
@@ -96,7 +96,7 @@ def take_before(horizon: float, queues: Iterable[deque[Received[R]]]) -> list[Re
 
 
 @dataclass
-class _Lane(Generic[R]):
+class _Lane[R: (Page, Auction)]:
     position: int
     waiting: deque[Received[R]] = field(default_factory=deque)
     time: int = 0
@@ -112,7 +112,7 @@ class _Lane(Generic[R]):
         return math.inf if resting or self.position >= self.stop else self.time
 
 
-class PageReader(Generic[R]):
+class PageReader[R: (Page, Auction)]:
     """The partitions of `examples` or `auctions`, merged in order of event time."""
 
     def __init__(self, kafka: Kafka, kind: type[R], offsets: Mapping[int, int]) -> None:

@@ -20,7 +20,9 @@ from clickloop.kafka import Kafka
 from clickloop.ports import free_port, port_is_free
 from infra.process import Child
 
-KAFKA_VERSION = "4.3.1"
+KAFKA_VERSION = "4.4.0"
+JAVA_VERSION = 25
+# The logger goes with the version of SLF4J that Kafka is built on.
 _ARTIFACTS = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36"
 _START_TIMEOUT = 120.0
 
@@ -106,10 +108,11 @@ def java_command() -> list[str]:
     try:
         with filelock.FileLock(default_jgo_cache() / "clickloop.lock"):  # jgo takes no lock
             jars = jgo.build(_ARTIFACTS).all_jars
-            java = JavaLocator().locate(17)
+            java = JavaLocator().locate(JAVA_VERSION)
     except Exception as error:  # jgo passes on whatever its HTTP, XML and file layers raise
         raise ClickloopError(
-            f"cannot download Apache Kafka {KAFKA_VERSION}, or Java 17 to run it: {error!r}\n"
+            f"cannot download Apache Kafka {KAFKA_VERSION}, or Java {JAVA_VERSION} to run it: "
+            f"{error!r}\n"
             "To use a Kafka of your own, set kafka.brokers. "
             "`clickloop join LOGS` and `clickloop train LOGS` need no broker."
         ) from None

@@ -38,7 +38,7 @@ x-service: &service
 services:
   kafka:
     <<: *running
-    image: apache/kafka:4.3.1
+    image: apache/kafka:4.4.0
     ports: ["127.0.0.1:19092:19092"]
     environment:
       CLUSTER_ID: Y2xpY2tsb29wLWRvY2tlcg

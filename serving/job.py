@@ -3,17 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from serving.page_scorer import PageScorer, Passes
 from serving.slate import Slate
 from trainer.derived import Counters
 
-T = TypeVar("T")
-
 
 @dataclass(slots=True)
-class Job(Generic[T]):
+class Job[T]:
     scorer: PageScorer | None  # None if it brings scores of its own
     counters: Counters
     slate: Slate

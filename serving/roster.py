@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from clickloop.config import Config
 from clickloop.errors import ClickloopError, require
@@ -16,8 +16,6 @@ from trainer.folder import Unreachable
 from trainer.manifest import COUNTERS, Manifest, split_name
 from trainer.models import load
 from trainer.registry import Registry
-
-T = TypeVar("T")
 
 _RETRY = 3.0  # seconds until a version that was refused is read again
 
@@ -122,7 +120,7 @@ class Swapper:
         counters.count_all()
         return counters
 
-    def _try(self, name: str, read: Callable[[], T]) -> T | None:
+    def _try[T](self, name: str, read: Callable[[], T]) -> T | None:
         now = time.monotonic()
         self._refused = {key: own for key, own in self._refused.items() if now < own[0] + _RETRY}
         if name not in self._refused:

@@ -8,11 +8,9 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from serving.job import Job, score_together
-
-T = TypeVar("T")
 
 _CANDIDATES = 300  # in a turn, about: more would only keep the first waiting
 
@@ -39,7 +37,7 @@ class Turnstile:
         self._queue: deque[_Waiting] = deque()
         self._usual = 0.001  # seconds that a request takes
 
-    def enter(self, begin: Callable[[], Job[T]]) -> asyncio.Future[T]:
+    def enter[T](self, begin: Callable[[], Job[T]]) -> asyncio.Future[T]:
         """`begin` is called in the request's turn. What it or its job raises goes to the future."""
         if len(self._queue) * self._usual > self._patience:
             raise Overloaded

@@ -61,7 +61,7 @@ def logits(pctrs: Floats) -> Floats:
 
 def slot_kinds(showings: Ints) -> Ints:
     """Numbers the slots. One that the log lacks is like the one above, and deep ones are pooled."""
-    own = np.flatnonzero(showings >= min(SLOT_SHOWINGS, showings.max()))
+    own = np.flatnonzero(showings >= min(SLOT_SHOWINGS, int(showings.max())))
     if len(own) > _MOST_KINDS:
         own = own[np.unique(np.geomspace(1, len(own), _MOST_KINDS + 2).round().astype(int) - 1)]
     return (np.searchsorted(own, np.arange(len(showings)), "right") - 1).clip(0)

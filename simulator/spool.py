@@ -3,18 +3,15 @@
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
 
 import pyarrow
 
 from clickloop.errors import ClickloopError
 
-T = TypeVar("T")
-
 _IN_MEMORY = 60  # items
 
 
-class Spool(Generic[T]):
+class Spool[T]:
     """All but the first items go to a file that has no name, which nothing else can touch."""
 
     def __init__(self, changed: Callable[[T], bool] = lambda _: False) -> None:

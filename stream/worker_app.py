@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import AsyncIterable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import faust
 import mode
@@ -26,8 +26,6 @@ from clickloop.ports import free_port
 from clickloop.targets import list_target, target_file
 from stream.follower import Follower
 from stream.worker import Batch, Worker
-
-T = TypeVar("T")
 
 try:
     config = load_config()
@@ -86,7 +84,7 @@ class _Pump(mode.Service):
         super().__init__()
         self._thread = ThreadPoolExecutor(1, "join")
 
-    async def call(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def call[T](self, work: Callable[..., T], *arguments: Any) -> T:
         try:
             return await asyncio.wrap_future(self._thread.submit(work, *arguments))
         except Exception as error:

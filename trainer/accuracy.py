@@ -48,7 +48,7 @@ class Scorecard:
     ) -> None:
         """If they are a sample of more `examples`, the non-clicks stand for those left out."""
         examples, clicks = examples or len(labels), labels.sum()
-        weights = np.where(labels, 1, (examples - clicks) / max(1, len(labels) - clicks))
+        weights = np.where(labels, 1, (examples - clicks) / max(1, len(labels) - int(clicks)))
         bins = ((logits + _LOGIT_RANGE) * (_BINS / 2 / _LOGIT_RANGE)).clip(0, _BINS - 1)
         np.add.at(self._counts, bins.astype(np.int64) + _BINS * labels, weights)
         softplus = np.logaddexp(0, logits)

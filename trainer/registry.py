@@ -10,7 +10,6 @@ shares/                   what replay's consumers pass each other during a trial
 
 import contextlib
 from collections.abc import Iterable
-from typing import TypeVar
 
 import msgspec
 from xxhash import xxh3_128_hexdigest
@@ -23,8 +22,6 @@ from clickloop.verdict import Verdict
 from trainer.folder import Folder
 from trainer.manifest import Manifest
 from trainer.orders import Orders, Pointer, Rewind
-
-T = TypeVar("T")
 
 _RECORDS = 5000  # versions whose manifests and verdicts outlive their files
 
@@ -148,7 +145,7 @@ class Registry:
         )
         self.point(self.pointer())
 
-    def _read_json(self, path: str, kind: type[T], default: T) -> T:
+    def _read_json[T](self, path: str, kind: type[T], default: T) -> T:
         try:
             data = self.folder.read(path)
             return default if data is None else msgspec.json.decode(data, type=kind)

@@ -13,7 +13,7 @@ import logging
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
@@ -24,8 +24,6 @@ from simulator.memo import Memo
 from simulator.trials import metrics
 from simulator.trials.trial import Trial
 from trainer.folder import Folder
-
-T = TypeVar("T")
 
 _VOLUNTEER, _CALL, _TRIALS = "shares/volunteer.json", "shares/call.json", "shares/trials"
 _SLOWER = 2.0  # times the decider's own pace, past which a helper is not waited for
@@ -106,7 +104,7 @@ class Board:
             with contextlib.suppress(ClickloopError):  # the next trial clears what is left
                 self._folder.delete(path)
 
-    def _read(self, path: str, decode: Callable[[bytes], T]) -> T | None:
+    def _read[T](self, path: str, decode: Callable[[bytes], T]) -> T | None:
         try:
             return None if (data := self._folder.read(path)) is None else decode(data)
         except msgspec.DecodeError as error:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import msgspec
 
@@ -13,9 +13,6 @@ _SEGMENT_BYTES = 400_000
 
 class Numbered(Protocol):
     number: int
-
-
-T = TypeVar("T", bound=Numbered)
 
 
 class _Items(msgspec.Struct, array_like=True, tag="items/1"):
@@ -30,7 +27,7 @@ class _Dropped(msgspec.Struct, array_like=True, tag="dropped/1"):
     numbers: list[int]
 
 
-class Ledger(Generic[T]):
+class Ledger[T: Numbered]:
     """An item that comes and goes between two checkpoints is never written."""
 
     def __init__(self, name: str) -> None:

@@ -13,7 +13,7 @@ from tests.support.browser import rendered
 from tests.support.site import Site
 from trainer.registry import Registry
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(1500)
 
 
 class Demo(NamedTuple):

@@ -6,7 +6,7 @@ import socket
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,8 +22,6 @@ from clickloop.records import encode
 from trainer.distributed.ranks import Ranks
 from trainer.steps import choose_device
 
-T = TypeVar("T")
-
 
 class Group(Ranks):
     """Values travel as MessagePack, since PyTorch's own calls for objects would unpickle them."""
@@ -32,7 +30,7 @@ class Group(Ranks):
         self._group = group
         self.rank, self.size = group.rank(), group.size()
 
-    def gather(self, value: T, kind: Any) -> list[T]:
+    def gather[T](self, value: T, kind: Any) -> list[T]:
         data = encode(value)
         lengths = [int(length) for length in self.stack(torch.tensor([len(data)]))]
         parts = zip(self.stack(_padded(data, max(lengths))), lengths, strict=True)
@@ -41,7 +39,7 @@ class Group(Ranks):
             for rank, (part, length) in enumerate(parts)
         ]
 
-    def from_first(self, make: Callable[[], T], kind: Any) -> T:
+    def from_first[T](self, make: Callable[[], T], kind: Any) -> T:
         data = encode(make()) if self.first else b""
         padded = _padded(data, int(self.sum(torch.tensor([len(data)]))))
         with self._in_touch():

@@ -6,15 +6,13 @@ Every rank must make the same calls in the same order, since each call waits for
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from clickloop.config import TrainConfig
 from clickloop.errors import require
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-T = TypeVar("T")
 
 
 class Ranks:
@@ -27,11 +25,11 @@ class Ranks:
         """Whether it is the one that uses the registry, and speaks for all."""
         return self.rank == 0
 
-    def gather(self, value: T, kind: Any) -> list[T]:
+    def gather[T](self, value: T, kind: Any) -> list[T]:
         """Each rank's value, in their order. `kind` is its type, for decoding."""
         return [value]
 
-    def from_first(self, make: Callable[[], T], kind: Any) -> T:
+    def from_first[T](self, make: Callable[[], T], kind: Any) -> T:
         """What `make` returns on the first rank, which alone calls it."""
         return make()
 
