@@ -143,7 +143,8 @@ def _time_all(folder: Path, shape: Shape, scale: int) -> dict[str, Any]:
         ("models", "models"),
         ("report", "report"),
     ):
-        figures[name] = timed(*command)
+        if name != "tune" or scale * shape.pages >= 1000:  # it refuses a log that it cannot split
+            figures[name] = timed(*command)
     if shape.partitions:
         kafka = {
             "CLICKLOOP_HOME": str(folder / "loop"),
