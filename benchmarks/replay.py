@@ -21,7 +21,7 @@ from simulator.replay import Replay
 from simulator.settings import Setting, grid
 from simulator.trials.gate import decide
 
-_FIRST_SEED = 3000  # nothing was tuned on these markets
+_FIRST_SEED = 3000  # the judge was not tuned on these markets
 _JUDGES = ("stacked", "probit", "trees")
 _JUDGED_MARKETS = 3  # on which the judges are compared
 _CHANGES = [
