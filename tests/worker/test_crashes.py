@@ -32,7 +32,8 @@ def test_kill_9_at_every_step_of_a_commit(site):
 def test_an_exception_in_the_agent_ends_the_worker_and_loses_nothing(site):
     scenario = Scenario(site, parts=4)
     worker = site.worker(FAULTY, FAULT="add:raise")
-    scenario.step()
+    scenario.send()  # if this takes two commits, the fault may come within it
+    until(lambda: not worker.running or site.metric(worker, "join_pages_total"))
     scenario.strike(worker)
     assert worker.process.returncode == 1
     assert "a fault made by the test" in worker.log.read_text()
