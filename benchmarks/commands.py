@@ -167,7 +167,13 @@ def _time_all(folder: Path, shape: Shape, scale: int) -> dict[str, Any]:
                 offer(port, path, requests, 1e5, 1, 1)
                 load = offer(port, path, requests, 20, 2, 1)
                 figures[f"{path} ms"] = round(float(np.median(load.latencies)), 1)
-            for path in ("/users/u0/history", "/ready", "/metrics"):
-                seconds = timeit.repeat(partial(call, port, "GET", path), number=1, repeat=9)
+            click = b'{"request_id": "r0", "user_id": "u0", "ad_id": "a0"}'
+            for method, path, *body in (
+                ("POST", "/click", click),
+                *(("GET", p) for p in ("/users/u0/history", "/ready", "/metrics", "/openapi.json")),
+            ):
+                ask = partial(call, port, method, path, *body)
+                require(ask()[0] < 300, f"{path} failed")
+                seconds = timeit.repeat(ask, number=1, repeat=9)
                 figures[f"{path} ms"] = round(1000 * float(np.median(seconds)), 1)
     return figures
