@@ -1,47 +1,55 @@
 """Holds events until their turn, and gives them out in order."""
 
 from bisect import bisect_left
+from operator import attrgetter
 
 from clickloop.events import CLICKS, PAGES
 from stream.arrivals import Arrival, PageArrival
 
-Turn = tuple[int, int, str, int, Arrival]
-"""An event after what orders it: its time, kind, request and number."""
+_time = attrgetter("time")
+_turn_in_lane = attrgetter("time", "request_id", "number")
 
 
-def turn(arrival: Arrival) -> Turn:
-    kind = PAGES if type(arrival) is PageArrival else CLICKS
-    return arrival.time, kind, arrival.request_id, arrival.number, arrival
+def kind_of(arrival: Arrival) -> int:
+    return PAGES if type(arrival) is PageArrival else CLICKS
+
+
+def turn(arrival: Arrival) -> tuple[int, int, str, int]:
+    """What orders events."""
+    return arrival.time, kind_of(arrival), arrival.request_id, arrival.number
 
 
 class Buffer:
     """A sorted list for each kind. Each comes nearly in order, so this beats a heap."""
 
     def __init__(self) -> None:
-        self._lanes: tuple[list[Turn], list[Turn]] = [], []
-        self._new: tuple[list[Turn], list[Turn]] = [], []
+        self._lanes: tuple[list[Arrival], list[Arrival]] = [], []
+        self._new: tuple[list[Arrival], list[Arrival]] = [], []
 
     def __len__(self) -> int:
         return sum(map(len, self._lanes + self._new))
 
-    def add(self, entry: Turn) -> None:
-        self._new[entry[1]].append(entry)
+    def add(self, arrival: Arrival) -> None:
+        self._new[kind_of(arrival)].append(arrival)
 
-    def lane(self, kind: int) -> list[Turn]:
+    def new(self, kind: int) -> list[Arrival]:
+        """To append to is to `add`."""
+        return self._new[kind]
+
+    def lane(self, kind: int) -> list[Arrival]:
         """The pages or the clicks, in order."""
         lane, new = self._lanes[kind], self._new[kind]
         if new:
-            new.sort()
-            start = bisect_left(lane, new[0])
-            lane[start:] = sorted(lane[start:] + new) if start < len(lane) else new
+            start = bisect_left(lane, min(map(_time, new)), key=_time)
+            lane[start:] = sorted(lane[start:] + new, key=_turn_in_lane)
             new.clear()
         return lane
 
-    def take(self, before: int) -> list[Turn]:
-        due: list[Turn] = []
+    def take(self, before: int) -> list[Arrival]:
+        due: list[Arrival] = []
         for lane in map(self.lane, (PAGES, CLICKS)):
-            end = bisect_left(lane, (before,))
+            end = bisect_left(lane, before, key=_time)
             due += lane[:end]
             del lane[:end]
-        due.sort()
+        due.sort(key=_time)  # stable, so pages stay before the clicks of their time
         return due

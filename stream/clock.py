@@ -154,7 +154,7 @@ class Clock:
             time = max(time, min(state.last))
         pages = join.buffer.lane(PAGES)
         if pages and not join.open:  # believing it closes no other page
-            time = max(time, pages[0][0])
+            time = max(time, pages[0].time)
         window = self._config.window
         leap = state.times[PAGES] and state.times[PAGES] + window < time < now - window
         if leap and now - self._page_seen < window:  # a backfill may go on from before it

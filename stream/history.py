@@ -2,29 +2,26 @@
 
 import struct
 from collections.abc import Callable
-from operator import itemgetter
+from typing import Literal
 
 import msgspec
 
 from clickloop.config import JoinConfig
-from clickloop.history import KEY_BYTES, MARK, RECENT_BYTES, SECONDS, History, Showings
+from clickloop.history import KEY_BYTES, MARK, RECENT_BYTES, SECONDS, History
 from clickloop.records import encode
 from stream.arrivals import NO_PAST, PageArrival
 
 _PLACE_BITS = 10  # of a click's mark, below its page's number
 _RECENT_AD = struct.Struct("<II")
-_ad_key = itemgetter(slice(KEY_BYTES))
+_MARK_BYTES, _mark, _seconds = MARK.size, MARK.pack, SECONDS.pack
+_TAG = History.__struct_config__.tag
 
-
-class _Unclicked(msgspec.Struct, array_like=True, tag=History.__struct_config__.tag, gc=False):
-    """A `History`, decoded only as far as a page changes it."""
-
-    clicked: msgspec.Raw
-    unclicked: Showings
-
+_Columns = tuple[bytes, tuple[str, ...], tuple[bytes, ...], bytes]
+"""`Showings` as a plain tuple, which is quicker to take apart and to make."""
 
 _decode = msgspec.msgpack.Decoder(History).decode
-_decode_unclicked = msgspec.msgpack.Decoder(_Unclicked).decode
+_open = msgspec.msgpack.Decoder(tuple[Literal["history/2"], _Columns, _Columns]).decode
+_open_unclicked = msgspec.msgpack.Decoder(tuple[Literal["history/2"], msgspec.Raw, _Columns]).decode
 
 
 class Histories:
@@ -54,56 +51,59 @@ class Histories:
         user_id, time, ads = page.user_id, page.time, page.ads
         past = self.users.get(user_id) or self._fetch(user_id)
         if ads:
-            history = _decode_unclicked(past)
-            unclicked, mark = history.unclicked, MARK.pack(time, page.number)
+            _, clicked, unclicked = _open_unclicked(past)
+            mark = _mark(time, page.number)
             # Only a page that came after its turn goes anywhere but first.
-            at = unclicked.marks > mark and sum(shown > time for shown in unclicked.times())
-            self._insert(unclicked, at, mark, page.ad_ids, ads, time)
+            at = unclicked[0] > mark and sum(t > time for t, _ in MARK.iter_unpack(unclicked[0]))
+            history = _TAG, clicked, self._insert(unclicked, at, mark, page.ad_ids, ads, time)
             self.users[user_id] = self.changed[user_id] = encode(history)
         return past
 
     def click(self, page: PageArrival, place: int, time: int) -> None:
-        history = _decode(self.users.get(page.user_id) or self._fetch(page.user_id))
-        unclicked, clicked, ad_id = history.unclicked, history.clicked, page.ad_ids[place]
-        for at, (_, number) in enumerate(MARK.iter_unpack(unclicked.marks)):
-            if number == page.number and unclicked.ad_ids[at] == ad_id:
-                start = at * MARK.size
-                unclicked.marks = unclicked.marks[:start] + unclicked.marks[start + MARK.size :]
-                unclicked.ad_ids = unclicked.ad_ids[:at] + unclicked.ad_ids[at + 1 :]
-                unclicked.ids = unclicked.ids[:at] + unclicked.ids[at + 1 :]
+        user_id, number, ad_id = page.user_id, page.number, page.ad_ids[place]
+        _, clicked, unclicked = _open(self.users.get(user_id) or self._fetch(user_id))
+        marks, ad_ids, ids, recent = unclicked
+        for at, (_, shown_on) in enumerate(MARK.iter_unpack(marks)):
+            if shown_on == number and ad_ids[at] == ad_id:
+                marks = marks[: at * _MARK_BYTES] + marks[(at + 1) * _MARK_BYTES :]
+                unclicked = marks, ad_ids[:at] + ad_ids[at + 1 :], ids[:at] + ids[at + 1 :], recent
                 break
         # Clicks take their turns by time and request, but on one page in no order of place.
-        showing, next_page = page.number << _PLACE_BITS | place, page.number + 1 << _PLACE_BITS
+        showing, next_page = number << _PLACE_BITS | place, number + 1 << _PLACE_BITS
         at = 0
-        for when, other in MARK.iter_unpack(clicked.marks):
+        for when, other in MARK.iter_unpack(clicked[0]):
             if when < time or (when == time and not showing < other < next_page):
                 break
             at += 1
-        self._insert(clicked, at, MARK.pack(time, showing), (ad_id,), (page.ads[place],), time)
-        self.users[page.user_id] = self.changed[page.user_id] = encode(history)
+        clicked = self._insert(
+            clicked, at, _mark(time, showing), (ad_id,), (page.ads[place],), time
+        )
+        self.users[user_id] = self.changed[user_id] = encode((_TAG, clicked, unclicked))
 
     def _insert(
         self,
-        into: Showings,
+        into: _Columns,
         at: int,
         mark: bytes,
         ad_ids: tuple[str, ...],
         ids: tuple[bytes, ...],
         time: int,
-    ) -> None:
+    ) -> _Columns:
         """Puts ads in at `at`, and keeps the newest of all."""
-        length, seconds = self._length, SECONDS.pack(time // 1000)
-        into.recent = (seconds.join(map(_ad_key, ids)) + seconds + into.recent)[:RECENT_BYTES]
-        marks = mark * len(ids)
+        old_marks, old_ad_ids, old_ids, recent = into
+        length, marks = self._length, mark * len(ids)
+        keys = [ad[:KEY_BYTES] for ad in ids]
+        keys.append(recent)
         if at:
-            cut = at * MARK.size
-            marks = into.marks[:cut] + marks + into.marks[cut:]
-            ad_ids = into.ad_ids[:at] + ad_ids + into.ad_ids[at:]
-            ids = into.ids[:at] + ids + into.ids[at:]
-        else:
-            marks, ad_ids, ids = marks + into.marks, ad_ids + into.ad_ids, ids + into.ids
-        into.marks = marks[: length * MARK.size]
-        into.ad_ids, into.ids = ad_ids[:length], ids[:length]
+            marks, old_marks = old_marks[: at * _MARK_BYTES] + marks, old_marks[at * _MARK_BYTES :]
+            ad_ids, old_ad_ids = old_ad_ids[:at] + ad_ids, old_ad_ids[at:]
+            ids, old_ids = old_ids[:at] + ids, old_ids[at:]
+        return (
+            (marks + old_marks)[: length * _MARK_BYTES],
+            (ad_ids + old_ad_ids)[:length],
+            (ids + old_ids)[:length],
+            _seconds(time // 1000).join(keys)[:RECENT_BYTES],
+        )
 
     def forget(self, user_id: str) -> None:
         self.users[user_id] = self.changed[user_id] = b""

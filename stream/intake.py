@@ -1,6 +1,6 @@
 """An event's bytes to an arrival for the join: checked, with its features hashed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,7 @@ from clickloop.features import Fields, Hasher
 from clickloop.history import NO_HISTORY
 from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
-from stream.arrivals import ClickArrival, PageArrival
+from stream.arrivals import Arrival, ClickArrival, PageArrival
 
 _LAST_SLOT = 255  # slots below it share its position effect
 _SLOTS = bytes(min(place, _LAST_SLOT) for place in range(events.MAX_ADS))
@@ -24,8 +24,6 @@ _CHUNK = 100  # pages that are taken through each step together
 
 
 class Intake:
-    """Raises `BadRecord` for an event that cannot be used."""
-
     def __init__(self, config: Config, encoding: Encoding) -> None:
         fields = Fields.of(config.features)
         self._history_age = config.join.history_age
@@ -37,15 +35,26 @@ class Intake:
         self._decode_click = events.Decoder(events.Click, encoding)
 
     def page(self, data: bytes) -> PageArrival:
+        """Raises `BadRecord` if it cannot be used."""
         return self._pages((data,))[0]
 
-    def pages(self, records: Sequence[bytes]) -> Iterator[PageArrival]:
-        """Like `map(self.page, records)`, but faster. It too can go on after a `BadRecord`."""
-        chunks = (records[start : start + _CHUNK] for start in range(0, len(records), _CHUNK))
-        return map(_sound, chain.from_iterable(map(self._sifted, chunks)))
+    def sift(
+        self, kind: int, records: Sequence[bytes], origin: Callable[[int], str]
+    ) -> list[Arrival | str]:
+        """For each record, its arrival or what is wrong with it. `origin` is given a place."""
+        sifted: list[Arrival | str] = []
+        if kind == events.PAGES:
+            for start in range(0, len(records), _CHUNK):
+                sifted += self._sifted(records[start : start + _CHUNK])
+            return sifted
+        for place, data in enumerate(records):
+            try:
+                sifted.append(self._click(data, origin(place)))
+            except BadRecord as error:
+                sifted.append(str(error))
+        return sifted
 
     def _sifted(self, records: Sequence[bytes]) -> Sequence[PageArrival | str]:
-        """For each record, its arrival or what is wrong with it."""
         try:
             return self._pages(records)
         except BadRecord as error:
@@ -83,17 +92,11 @@ class Intake:
             arrivals.append(PageArrival(time, request_id, user_id, names, each, labels, size, body))
         return arrivals
 
-    def click(self, data: bytes, origin: str) -> ClickArrival:
+    def _click(self, data: bytes, origin: str) -> ClickArrival:
         event = self._decode_click(data)
         time = events.event_time(event.time)
         user_id = events.user_text(event.user_id)
         return ClickArrival(time, str(event.request_id), user_id, str(event.ad_id), data, origin)
-
-
-def _sound(sifted: PageArrival | str) -> PageArrival:
-    if isinstance(sifted, str):
-        raise BadRecord(sifted)
-    return sifted
 
 
 def _as_served(ads: list[events.Ad], hashed: Sequence[bytes]) -> tuple[bytes, bytes]:

@@ -13,14 +13,18 @@ from heapq import heappop, heappush
 from operator import attrgetter
 
 from clickloop.config import JoinConfig
-from clickloop.errors import BadRecord
 from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject
 from stream.arrivals import BUFFERED, DONE, HELD, Arrival, ClickArrival, PageArrival
-from stream.buffer import Buffer, Turn, turn
+from stream.buffer import Buffer, turn
 from stream.history import Histories
 
 _Key = tuple[str, str]  # user, request
+
+_LATE = (
+    "the page came after its window had closed: it was sent before, "
+    "or more than join.window behind newer events"
+)
 
 _order = attrgetter("time", "request_id", "user_id")  # in which pages leave
 
@@ -46,46 +50,53 @@ class Join:
         self.counts: Counter[str] = Counter()
         self.touched: dict[int, Arrival] = {}
 
-    def add(self, arrival: Arrival) -> None:
-        """Takes an event in. Raises `BadRecord` for a page that comes after its window."""
-        if arrival.user_id in self._excluded:
-            self.counts["excluded"] += 1
-            return
-        if arrival.time < self.closed and type(arrival) is PageArrival:
-            raise BadRecord(
-                "the page came after its window had closed: it was sent before, "
-                "or more than join.window behind newer events"
-            )
-        self.arrivals = arrival.number = self.arrivals + 1
-        self.touched[arrival.number] = arrival
-        self.buffer.add(turn(arrival))
+    def add(self, kind: int, sifted: Iterable[Arrival | str]) -> Iterator[tuple[int, str]]:
+        """Takes pages or clicks in, as it is iterated. Yields the place and the fault of each that
+        cannot be used: one that is given as its fault, or a page that comes after its window.
+        """
+        excluded, touched, new = self._excluded, self.touched, self.buffer.new(kind)
+        closed = self.closed if kind == PAGES else 0
+        for place, arrival in enumerate(sifted):
+            if isinstance(arrival, str):
+                yield place, arrival
+            elif excluded and arrival.user_id in excluded:
+                self.counts["excluded"] += 1
+            elif arrival.time < closed:
+                yield place, _LATE
+            else:
+                self.arrivals = arrival.number = number = self.arrivals + 1
+                touched[number] = arrival
+                new.append(arrival)
 
     def advance(self, time: int, most: float = math.inf) -> bool:
         """Moves event time on. Returns false if it stopped early, at about `most` pages out."""
         time = max(time, self.time)
         due, open_, waiting, touched = self.buffer.take(time), self.open, self.waiting, self.touched
-        for place, entry in enumerate(due):
-            arrival = entry[4]
+        show = self.histories.show
+        for place, arrival in enumerate(due):
             key = (arrival.user_id, arrival.request_id)
             # Windows close in bulk, at the end, unless this event could tell the difference.
-            known = key in open_ or key in waiting
-            if known and not self._close(entry[0] - self._window, most):
-                self.time = max(self.time, entry[0])
+            known = key in open_ or (waiting and key in waiting)
+            if known and not self._close(arrival.time - self._window, most):
+                self.time = max(self.time, arrival.time)
                 for later in due[place:]:
                     self.buffer.add(later)
                 return False
             touched[arrival.number] = arrival
-            if isinstance(arrival, ClickArrival):
+            if not isinstance(arrival, PageArrival):
                 self._click(arrival, key)
             elif known and key in open_:
                 self._finish(arrival, "repeated_pages")
             else:
-                self._show(arrival, key)
-                for early in self._early_clicks(arrival, key) if known else ():
-                    if early[0] < time:
-                        insort(due, early, place + 1)
-                    else:
-                        self.buffer.add(early)
+                self._open(arrival, key)
+                if key[0]:
+                    arrival.past = show(arrival)
+                if known:
+                    for early in self._early_clicks(arrival, key):
+                        if early.time < time:
+                            insort(due, early, place + 1, key=turn)
+                        else:
+                            self.buffer.add(early)
         self.time = time
         return self._close(time - self._window, most)
 
@@ -113,13 +124,13 @@ class Join:
 
     def pending(self) -> Iterator[Arrival]:
         """Every event that the join is not done with."""
-        yield from (entry[4] for kind in (PAGES, CLICKS) for entry in self.buffer.lane(kind))
+        yield from (arrival for kind in (PAGES, CLICKS) for arrival in self.buffer.lane(kind))
         yield from self.open.values()
         yield from (click for clicks in self.waiting.values() for click in clicks.values())
 
     def page_times_after(self, time: int) -> Iterator[int]:
         """Of pending pages, at a cost that follows their number and not that of all open pages."""
-        yield from (entry[0] for entry in self.buffer.lane(PAGES) if entry[0] > time)
+        yield from (page.time for page in self.buffer.lane(PAGES) if page.time > time)
         earlier = 0  # in a row: pages are opened in order of time, but for the few that come late
         for page in reversed(self.open.values()):
             earlier = 0 if page.time > time else earlier + 1
@@ -133,40 +144,38 @@ class Join:
         self._in_turn, self._others, self.opened = deque(), [], []
         for arrival in sorted(pending, key=_order):
             if arrival.stage == BUFFERED:
-                self.buffer.add(turn(arrival))
+                self.buffer.add(arrival)
+            elif isinstance(arrival, PageArrival):
+                self._open(arrival, (arrival.user_id, arrival.request_id))
             else:
-                self._hold(arrival, (arrival.user_id, arrival.request_id))
+                self._wait(arrival, (arrival.user_id, arrival.request_id))
 
-    def _hold(self, arrival: Arrival, key: _Key) -> None:
-        arrival.stage = HELD
-        if isinstance(arrival, PageArrival):
-            self.open[key], queue = arrival, self._in_turn
-            if not queue or queue[-1].time < arrival.time or _order(queue[-1]) < _order(arrival):
-                queue.append(arrival)
-                self.opened.append(arrival)
-                return
+    def _open(self, page: PageArrival, key: _Key) -> None:
+        page.stage, self.open[key], queue = HELD, page, self._in_turn
+        if not queue or queue[-1].time < page.time or _order(queue[-1]) < _order(page):
+            queue.append(page)
+            self.opened.append(page)
         else:
-            self.waiting.setdefault(key, {})[arrival.number] = arrival
-        heappush(self._others, (arrival.time, arrival.number, arrival))
+            heappush(self._others, (page.time, page.number, page))
 
-    def _show(self, page: PageArrival, key: _Key) -> None:
-        self._hold(page, key)
-        if page.user_id:
-            page.past = self.histories.show(page)
+    def _wait(self, click: ClickArrival, key: _Key) -> None:
+        click.stage = HELD
+        self.waiting.setdefault(key, {})[click.number] = click
+        heappush(self._others, (click.time, click.number, click))
 
-    def _early_clicks(self, page: PageArrival, key: _Key) -> Iterator[Turn]:
+    def _early_clicks(self, page: PageArrival, key: _Key) -> Iterator[ClickArrival]:
         """Each takes the page's time, and with it a new turn: after that time's other pages."""
         for click in self.waiting.pop(key, {}).values():
             self.touched[click.number] = click
             if click.time >= page.time - self._window:
                 click.time = max(click.time, page.time)
             click.stage = BUFFERED
-            yield turn(click)
+            yield click
 
     def _click(self, click: ClickArrival, key: _Key) -> None:
         page = self.open.get(key)
         if page is None:
-            self._hold(click, key)
+            self._wait(click, key)
         elif abs(click.time - page.time) > self._window:
             self._reject(click, "the click is more than join.window from its page")
         elif click.ad_id not in page.ad_ids:
@@ -182,6 +191,9 @@ class Join:
 
     def _close(self, before: int, most: float) -> bool:
         queue, others, finished = self._in_turn, self._others, self.finished
+        if not ((queue and queue[0].time < before) or others):
+            self.closed = max(self.closed, before)
+            return True
         end, first = before, len(finished)
         while queue and (time := queue[0].time) < before:
             if len(finished) >= most and (not finished or time > finished[-1].time):

@@ -9,7 +9,6 @@ import msgspec
 
 from clickloop.bundle import Bundle, Pack
 from clickloop.config import JoinConfig
-from clickloop.errors import BadRecord
 from clickloop.events import END_MARKER, FORGET_MARKER, PAGES, PULSE_MARKER
 from clickloop.records import Flow, Reject, Tick, Write, encode
 from stream.arrivals import Arrival, PageArrival
@@ -85,25 +84,22 @@ class Partition:
     def add(
         self,
         kind: int,
-        place: str,
-        records: Sequence[tuple[int, bytes]],
-        watch: Callable[[Arrival], None] | None = None,
+        records: Sequence[bytes],
+        origin: Callable[[int], str],
+        watch: Callable[[list[Arrival]], None] | None = None,
     ) -> None:
-        """Takes a topic's next offsets and values. `watch` is shown each readable event."""
-        join, intake, times = self.join, self._intake, []
-        pages = intake.pages([data for _, data in records]) if kind == PAGES else None
-        for offset, data in records:
-            try:
-                arrival = next(pages) if pages else intake.click(data, f"{place}@{offset}")
-                if watch is not None:
-                    watch(arrival)
-                times.append(arrival.time)
-                join.add(arrival)
-            except BadRecord as error:
-                if not self._obey(kind, data):
-                    reject = Reject(str(error), f"{place}@{offset}", data[:_REJECTED_BYTES])
-                    join.rejects.append(reject)
-        self.clock.saw(kind, times)
+        """Takes a topic's next values. `origin` names one by its place among them.
+
+        `watch` is shown the readable events.
+        """
+        join, sifted = self.join, self._intake.sift(kind, records, origin)
+        readable = [arrival for arrival in sifted if not isinstance(arrival, str)]
+        if watch is not None:
+            watch(readable)
+        for place, fault in join.add(kind, sifted):
+            if not self._obey(kind, data := records[place]):
+                join.rejects.append(Reject(fault, origin(place), data[:_REJECTED_BYTES]))
+        self.clock.saw(kind, [arrival.time for arrival in readable])
         if self._forgotten:
             join.forget(self._forgotten)
             self._forgotten = {}

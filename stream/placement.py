@@ -9,6 +9,7 @@ from clickloop.events import partition_key
 from stream.arrivals import Arrival, PageArrival
 
 _SAMPLE = 64  # distinct keys remembered for each topic
+_WATCHED = 50
 _STRAYS = 3  # misplaced keys among them that are put down to accident
 _MASK = 0xFFFFFFFF
 
@@ -53,9 +54,10 @@ class Placement:
         self._misses: tuple[Counter[str], ...] = (Counter(), Counter())
         self._named: list[deque[bool]] = [deque(maxlen=_SAMPLE) for _ in topics]  # with a user
 
-    def watcher(self, partition: int) -> Callable[[Arrival], None]:
-        """Looks at the events of one partition of one topic."""
-        return lambda arrival: self._watch(arrival, partition)
+    def watch(self, partition: int, arrivals: list[Arrival]) -> None:
+        """Looks at the first few of a batch of events, from one partition of one topic."""
+        for arrival in arrivals[:_WATCHED]:
+            self._watch(arrival, partition)
 
     def _watch(self, arrival: Arrival, partition: int) -> None:
         kind = 0 if type(arrival) is PageArrival else 1

@@ -12,12 +12,13 @@ After any failure of Kafka or RocksDB, memory is dropped and the worker joins th
 """
 
 import contextlib
-import itertools
 import logging
 import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +42,6 @@ _READ_AHEAD = 20_000  # buffered events of one partition, past which the topic a
 _MANY_OPEN_PAGES = 200_000
 _EMITTED = 1000  # closed pages of one partition that are sent without waiting for the commit
 _PULSE = 3000  # ms that an adapter's word holds for
-_WATCHED = 50  # records of a batch's partition whose placement is checked
 
 _log = logging.getLogger("clickloop")
 
@@ -213,14 +213,17 @@ class Worker:
 
     def _add(self, topic: str, number: int, messages: list[Message]) -> None:
         kind, partition = self._kafka.inputs.index(topic), self._owned[number].partition
-        records: list[Any] = [(m.offset(), m.value() or b"") for m in messages if not m.error()]
-        positions = partition.progress.positions
-        place, watch = f"{topic}[{number}]", self._placement.watcher(number)
-        partition.add(kind, place, records[:_WATCHED], watch)
-        partition.add(kind, place, records[_WATCHED:])
-        if records:
-            positions[kind] = records[-1][0] + 1
-        if len(records) < len(messages):  # the end may lie past markers and aborted records
+        positions, sound = partition.progress.positions, list(filterfalse(Message.error, messages))
+        records = [value or b"" for value in map(Message.value, sound)]
+        partition.add(
+            kind,
+            records,
+            lambda place: f"{topic}[{number}]@{sound[place].offset()}",
+            partial(self._placement.watch, number),
+        )
+        if sound:
+            positions[kind] = (sound[-1].offset() or 0) + 1
+        if len(sound) < len(messages):  # the end may lie past markers and aborted records
             positions[kind] = max(
                 positions[kind], *(end_offset(m) or 0 for m in messages if m.error())
             )
@@ -249,7 +252,7 @@ class Worker:
         """Asks the broker where the inputs end: only its word shows that a topic is quiet."""
         now, inputs = wall_time(), self._kafka.inputs
         try:
-            ends = self._kafka.ends(list(itertools.product(inputs, self._owned)), timeout=2)
+            ends = self._kafka.ends(list(product(inputs, self._owned)), timeout=2)
         except KafkaException:
             ends = {}
         for number, owned in self._owned.items():

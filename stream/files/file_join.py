@@ -8,8 +8,7 @@ import msgspec
 
 from clickloop.config import Config
 from clickloop.duration import Duration
-from clickloop.errors import BadRecord
-from clickloop.events import PAGES
+from clickloop.events import CLICKS, PAGES
 from clickloop.history import History
 from clickloop.records import Auction, Reject
 from stream.files.logs import Event
@@ -35,26 +34,26 @@ class FileJoin:
 
     def run(self, events: Iterable[Event]) -> Iterator[Auction]:
         """The pages that events in time order make, in order of time, request and user."""
-        join, intake, time = self._join, self._intake, 0
-        unread = iter(events)
+        join, time, unread = self._join, 0, iter(events)
         while step := list(islice(unread, _STEP)):
-            pages = intake.pages([e.data for e in step if e.kind == PAGES and not e.checked])
-            time = step[-1][0]
-            for _, kind, origin, data, checked in step:
-                try:
-                    join.add(
-                        checked or next(pages) if kind == PAGES else intake.click(data, origin)
-                    )
-                except BadRecord as error:
-                    self._reject(Reject(str(error), origin, data))
-                    self.counts["rejected"] += 1
-                    self.counts["rejected_pages"] += kind == PAGES
+            time = step[-1].time
+            for kind in (PAGES, CLICKS):
+                self._add(kind, [event for event in step if event.kind == kind])
             if len(step) == _STEP:
                 join.advance(time)
                 yield from self._collect()
         join.drain(time)
         yield from self._collect()
         self.finished = True
+
+    def _add(self, kind: int, events: list[Event]) -> None:
+        unchecked = [event for event in events if not event.checked]
+        records = [event.data for event in unchecked]
+        sifted = iter(self._intake.sift(kind, records, lambda place: unchecked[place].origin))
+        for place, fault in self._join.add(kind, [e.checked or next(sifted) for e in events]):
+            self._reject(Reject(fault, events[place].origin, events[place].data))
+            self.counts["rejected"] += 1
+            self.counts["rejected_pages"] += kind == PAGES
 
     def _collect(self) -> Iterator[Auction]:
         join = self._join

@@ -1,6 +1,7 @@
 """What the join does with bad records, unwanted users and changed features."""
 
 import random
+from functools import partial
 
 import msgpack
 import pytest
@@ -130,9 +131,9 @@ def test_no_depth_of_nesting_stops_the_join():
 
 
 def test_clicks_with_no_user_for_pages_with_one_stop_the_worker():
-    bench, watch = Bench(), Placement(("pages", "clicks"), 1).watcher(0)
-    pages = [(n, msgpack.packb(page(n, f"u{n}", n, "a"))) for n in range(40)]
-    clicks = [(n, msgpack.packb(click(n, None, n, "a"))) for n in range(40)]
-    bench.partition.add(PAGES, "", pages, watch)
+    bench, watch = Bench(), partial(Placement(("pages", "clicks"), 1).watch, 0)
+    pages = [msgpack.packb(page(n, f"u{n}", n, "a")) for n in range(40)]
+    clicks = [msgpack.packb(click(n, None, n, "a")) for n in range(40)]
+    bench.partition.add(PAGES, pages, str, watch)
     with pytest.raises(ClickloopError, match="user_id on each click"):
-        bench.partition.add(CLICKS, "", clicks, watch)
+        bench.partition.add(CLICKS, clicks, str, watch)

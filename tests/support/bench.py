@@ -40,7 +40,7 @@ class Bench:
 
     def send(self, kind, *events):
         packed = [e if isinstance(e, bytes) else msgpack.packb(e) for e in events]
-        self.partition.add(kind, "topic[0]", list(enumerate(packed)))
+        self.partition.add(kind, packed, "topic[0]@{}".format)
         self.advance()
 
     def advance(self):
