@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any, Protocol
 
 import msgspec
 from msgspec import Raw
+from xxhash import xxh3_64_intdigest
 
 from clickloop.errors import BadRecord
 from clickloop.events import Decoder
@@ -13,6 +15,7 @@ from clickloop.features import Hasher
 from clickloop.kafka_config import Encoding
 
 _CACHED_BYTES = 128 * 2**20
+_text, _packed = itemgetter(0), itemgetter(1)
 
 
 class Ad(Protocol):
@@ -21,41 +24,40 @@ class Ad(Protocol):
 
 
 class AdHasher:
-    """Remembers each ad with its undecoded features, so a familiar one costs one look-up."""
+    """Remembers each ad by a digest of its id and undecoded features, so it costs one look-up."""
 
     def __init__(self, fields: tuple[str, ...], encoding: Encoding) -> None:
         self._hash = Hasher(fields)
         kind: Any = dict[str, Any] | None
         self._decode: Decoder[dict[str, Any] | None] = Decoder(kind, encoding)
-        self._known: dict[str | int, tuple[Raw, str, bytes]] = {}
+        self._known: dict[int, tuple[str, bytes]] = {}
         self._nothing: bytes = getattr(msgspec, encoding).encode(None)
         self._size = 0
 
     def __call__(self, ads: Sequence[Ad]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
         """The ads' ids as text, and their packed ids."""
-        found = list(map(self._known.get, [ad.ad_id for ad in ads]))
-        known: list[Any] = [
-            own if own and own[0] == ad.features else None
-            for own, ad in zip(found, ads, strict=True)
-        ]
+        digests = [xxh3_64_intdigest(ad.features, hash(str(ad.ad_id))) for ad in ads]
+        known: list[Any] = list(map(self._known.get, digests))
         if not all(known):
-            met = iter(self._meet([ad for own, ad in zip(known, ads, strict=True) if not own]))
-            known = [own or next(met) for own in known]
-        return tuple([own[1] for own in known]), tuple([own[2] for own in known])
+            new = {
+                digest: ad for digest, ad, own in zip(digests, ads, known, strict=True) if not own
+            }
+            met = dict(zip(new, self._meet(list(new.values())), strict=True))
+            self._known |= met
+            known = list(map(met.get, digests, known))
+        return tuple(map(_text, known)), tuple(map(_packed, known))
 
-    def _meet(self, ads: list[Ad]) -> list[tuple[Raw, str, bytes]]:
-        ids, features = [str(ad.ad_id) for ad in ads], [bytes(ad.features) for ad in ads]
+    def _meet(self, ads: list[Ad]) -> list[tuple[str, bytes]]:
+        ids = [str(ad.ad_id) for ad in ads]
         try:
-            values = self._decode.many([own or self._nothing for own in features])
+            values = self._decode.many([bytes(ad.features) or self._nothing for ad in ads])
             packed = self._hash.many(ids, [own or {} for own in values])
         except BadRecord as error:
             if len(ads) > 1:  # one by one, to name the ad
                 return [self._meet([ad])[0] for ad in ads]
             raise BadRecord(f"the features of ad {ids[0]!r:.60}: {error}") from None
-        self._size += sum(map(len, chain(ids, features, packed))) + 350 * len(ads)
+        self._size += sum(map(len, chain(ids, packed))) + 250 * len(ads)
         if self._size > _CACHED_BYTES:
             self._known.clear()
             self._size = 0
-        met = list(zip(map(Raw, features), ids, packed, strict=True))
-        self._known.update(zip([ad.ad_id for ad in ads], met, strict=True))
-        return met
+        return list(zip(ids, packed, strict=True))
