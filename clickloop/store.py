@@ -40,7 +40,8 @@ class Store:
     def __init__(self, folder: Path, large: bool = False, held: int = 0) -> None:
         """Opens what is in the folder, whose values may be `large`.
 
-        Up to `held` keys wait in memory, so that one that keeps changing is seldom written.
+        Up to `held` keys wait in memory, or `held` bytes if values are large, so that one that
+        keeps changing is seldom written, and one that is soon deleted never is.
         """
         self._most_held, self._written = held, time.monotonic()
         self._held: dict[bytes, bytes | None] = {}
@@ -125,10 +126,13 @@ class Store:
             raise StoreFailed(f"{self._folder} is closed")
         self._held.update(writes)
         self.positions = positions
-        if len(self._held) >= self._most_held or time.monotonic() - self._written > _MOST_BEHIND:
-            self._flush(self._db)
+        size = sum(map(len, filter(None, self._held.values()))) if self._large else len(self._held)
+        if size >= self._most_held or time.monotonic() - self._written > _MOST_BEHIND:
+            self.flush()
 
-    def _flush(self, db: rocksdict.Rdict) -> None:
+    def flush(self) -> None:
+        """Writes what is held."""
+        assert self._db is not None
         batch, held, self._held = rocksdict.WriteBatch(raw_mode=True), self._held, {}
         for key, value in held.items():
             if value is None:
@@ -138,13 +142,13 @@ class Store:
         mark = _Bookmark(self._topic_id, self.positions, time.time())
         batch.put(_BOOKMARK, msgspec.msgpack.encode(mark))
         with self._guard():
-            db.write(batch, self._no_log)
+            self._db.write(batch, self._no_log)
         self._written = time.monotonic()
 
     def close(self) -> None:
         if self._db is not None and self._held:
             with contextlib.suppress(StoreFailed):
-                self._flush(self._db)
+                self.flush()
         db, self._db = self._db, None
         if db is not None:
             with contextlib.suppress(Exception):

@@ -8,12 +8,12 @@ import msgspec
 
 from clickloop.config import JoinConfig
 from clickloop.history import KEY_BYTES, MARK, RECENT_BYTES, SECONDS, History
-from clickloop.records import encode
 from stream.arrivals import NO_PAST, PageArrival
 
 _PLACE_BITS = 10  # of a click's mark, below its page's number
 _RECENT_AD = struct.Struct("<II")
 _MARK_BYTES, _mark, _seconds = MARK.size, MARK.pack, SECONDS.pack
+_encode_into = msgspec.msgpack.Encoder().encode_into
 _TAG = History.__struct_config__.tag
 
 _Columns = tuple[bytes, tuple[str, ...], tuple[bytes, ...], bytes]
@@ -37,6 +37,7 @@ class Histories:
         self._length = config.history
         self._age = config.history_age
         self._load = load
+        self._scratch = bytearray()  # copied once at its full size, which leaves the heap tidier
         self.newcomers = 0
         self.users: dict[str, bytes] = {}
         self.changed: dict[str, bytes] = {}
@@ -55,8 +56,9 @@ class Histories:
             mark = _mark(time, page.number)
             # Only a page that came after its turn goes anywhere but first.
             at = unclicked[0] > mark and sum(t > time for t, _ in MARK.iter_unpack(unclicked[0]))
-            history = _TAG, clicked, self._insert(unclicked, at, mark, page.ad_ids, ads, time)
-            self.users[user_id] = self.changed[user_id] = encode(history)
+            unclicked = self._insert(unclicked, at, mark, page.ad_ids, ads, time)
+            _encode_into((_TAG, clicked, unclicked), self._scratch)
+            self.users[user_id] = self.changed[user_id] = bytes(self._scratch)
         return past
 
     def click(self, page: PageArrival, place: int, time: int) -> None:
@@ -78,7 +80,8 @@ class Histories:
         clicked = self._insert(
             clicked, at, _mark(time, showing), (ad_id,), (page.ads[place],), time
         )
-        self.users[user_id] = self.changed[user_id] = encode((_TAG, clicked, unclicked))
+        _encode_into((_TAG, clicked, unclicked), self._scratch)
+        self.users[user_id] = self.changed[user_id] = bytes(self._scratch)
 
     def _insert(
         self,

@@ -117,6 +117,12 @@ class Journal:
         join.touched.clear()
         self._saved = join.arrivals
 
+    def whole(self, finished: list[PageArrival]) -> int:
+        """How many finished pages come before a pack whose other pages have yet to close."""
+        number, run = next(groupby(reversed(finished), _pack_of))
+        closed = 0 if number is None else len(list(run))
+        return len(finished) - (closed if closed < self._packed.get(number, 0) else 0)
+
     def release(self, finished: list[PageArrival]) -> Iterator[Run]:
         """Finished pages in runs, each with its pack. The journal then lets go of them."""
         loose: list[PageArrival] = []

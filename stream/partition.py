@@ -127,8 +127,8 @@ class Partition:
         self._journal.pack()
         return done
 
-    def emit(self, least: int = 1) -> Checkpoint:
-        """The pages that have closed, if there are at `least` so many.
+    def emit(self, least: int = 0) -> Checkpoint:
+        """The pages that have closed, or most of them if there have to be at `least` so many.
 
         They belong in one transaction with the next checkpoint.
         """
@@ -140,8 +140,12 @@ class Partition:
                 self._unlabelled |= {p.number for p in finished if not clock.labelled(p.time)}
             self._leaving += finished
             finished.clear()
-        if len(self._leaving) >= least:
-            self._emit_pages(out)
+        if len(leaving := self._leaving) >= least:
+            count = self._journal.whole(leaving) if least else len(leaving)
+            self._emit_pages(leaving[:count], out)
+            del leaving[:count]
+            if not leaving:
+                self._unlabelled = set()
         return out
 
     def checkpoint(self) -> Checkpoint | None:
@@ -181,9 +185,9 @@ class Partition:
                 histories.forget(user_id)
         histories.newcomers = 0
 
-    def _emit_pages(self, out: Checkpoint) -> None:
+    def _emit_pages(self, leaving: list[PageArrival], out: Checkpoint) -> None:
         join, progress, lost = self.join, self.progress, self._unlabelled
-        for pages, pack in self._journal.release(self._leaving):
+        for pages, pack in self._journal.release(leaving):
             labels = [page.labels for page in pages]
             unlabelled = [n for n, page in enumerate(pages) if page.number in lost] if lost else []
             bundle = Bundle(progress.sequence + 1, labels, unlabelled, pack)
@@ -193,7 +197,6 @@ class Partition:
             progress.sequence += len(pages)
             examples = sum(map(len, labels))
             join.counts.update(pages=len(pages), examples=examples, unlabelled=len(unlabelled))
-        self._leaving, self._unlabelled = [], set()
 
     def _emit_time(self, out: Checkpoint) -> None:
         join, progress = self.join, self.progress

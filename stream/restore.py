@@ -16,6 +16,7 @@ from stream.intake import Intake
 from stream.partition import Partition
 
 _CACHED_USERS = 150_000  # over all of a worker's partitions
+_HELD_BYTES = 2**27  # of the changelog, likewise
 _BATCH_BYTES = 2**23
 _STORED: tuple[Stream, ...] = ("changelog", "histories")
 
@@ -37,7 +38,8 @@ def restore(
             topic_id, ends = kafka.topic_id(topic), kafka.ends([(topic, n) for n in numbers])
             for n in numbers:
                 path, large = folder / f"{stream}-{n}", stream == "changelog"
-                stores[n][stream] = store = Store(path, large, held=0 if large else users)
+                held = _HELD_BYTES // len(numbers) if large else users
+                stores[n][stream] = store = Store(path, large, held)
                 on_failure.callback(store.close)
                 store.follow(topic_id, [ends[topic, n]])
             _catch_up(kafka, topic, {n: stores[n][stream] for n in numbers})
@@ -74,3 +76,4 @@ def _catch_up(kafka: Kafka, topic: str, stores: dict[int, Store]) -> None:
             size = 0
     for number, store in stores.items():
         store.write(pending[number], [positions[number]])
+        store.flush()

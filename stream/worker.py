@@ -18,11 +18,11 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import filterfalse, product
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from clickloop.config import Config
 from clickloop.duration import wall_time
@@ -46,9 +46,18 @@ _PULSE = 3000  # ms that an adapter's word holds for
 _log = logging.getLogger("clickloop")
 
 
+class _Run:
+    """One input partition's records, in a batch."""
+
+    def __init__(self) -> None:
+        self.offsets: list[Any] = []
+        self.values: list[bytes] = []
+        self.end = 0  # of the partition, if it was reached: past any markers and aborted records
+
+
 class Batch(NamedTuple):
     assignment: int  # counts assignments: an earlier one's records are read again, so are stale
-    messages: list[Message]
+    runs: dict[tuple[Any, Any], _Run]  # by topic and partition
 
 
 class Worker:
@@ -65,7 +74,7 @@ class Worker:
         self._paused: dict[int, int | None] = {}  # the topic that is ahead, in each partition
         self._pulsed: dict[int, int] = {}  # when each partition last heard from the adapter
         self._assignment = 0
-        self._messages: list[Message] = []
+        self._polled: dict[tuple[Any, Any], _Run] = {}
         self._clients: tuple[Consumer, Writer] | None = None
         self._generation: Any = None
         self._behind = False  # whether the last poll found more than a batch
@@ -81,27 +90,31 @@ class Worker:
         return 5.0 if open_pages < _MANY_OPEN_PAGES else 1.0
 
     def poll(self, timeout: float) -> Batch:
-        messages = self._messages = []
+        runs = self._polled = defaultdict(_Run)
+        behind = False
         with self._recovering():
             poll = (self._clients or self._connect())[0].poll
-            # One by one: a batch from `consume` can span a rebalance.
-            message = poll(timeout)
-            while message is not None:
-                messages.append(message)
-                message = poll(0) if len(messages) < _BATCH else None
-        self._behind = len(messages) >= _BATCH
-        return Batch(self._assignment, messages)
+            for _ in range(_BATCH):  # one by one: a batch from `consume` can span a rebalance
+                if (message := poll(timeout)) is None:
+                    break
+                run, timeout = runs[message.topic(), message.partition()], 0
+                if message.error():
+                    run.end = max(run.end, end_offset(message) or 0)
+                else:
+                    run.offsets.append(message.offset())
+                    run.values.append(message.value() or b"")
+            else:
+                behind = True
+        self._behind = behind
+        return Batch(self._assignment, runs)
 
     def process(self, batch: Batch) -> None:
         if batch.assignment != self._assignment:
             return
-        runs: dict[tuple[Any, Any], list[Message]] = defaultdict(list)
-        for message in batch.messages:
-            runs[message.topic(), message.partition()].append(message)
         with self._recovering():
-            for (topic, number), messages in runs.items():
+            for (topic, number), run in batch.runs.items():
                 if number in self._owned and topic in self._kafka.inputs:
-                    self._add(topic, number, messages)
+                    self._add(topic, number, run)
             self._advance()
 
     def commit(self) -> None:
@@ -200,7 +213,7 @@ class Worker:
                 store.close()
         self._owned, self._paused = {}, {}
         self._assignment += 1
-        self._messages.clear()
+        self._polled.clear()
         metrics.forget_partitions()
 
     def _positions(self) -> list[TopicPartition]:
@@ -211,23 +224,12 @@ class Worker:
             for kind, topic in enumerate(self._kafka.inputs)
         ]
 
-    def _add(self, topic: str, number: int, messages: list[Message]) -> None:
+    def _add(self, topic: str, number: int, run: _Run) -> None:
         kind, partition = self._kafka.inputs.index(topic), self._owned[number].partition
-        positions, sound = partition.progress.positions, list(filterfalse(Message.error, messages))
-        records = [value or b"" for value in map(Message.value, sound)]
-        partition.add(
-            kind,
-            records,
-            lambda place: f"{topic}[{number}]@{sound[place].offset()}",
-            partial(self._placement.watch, number),
-        )
-        if sound:
-            positions[kind] = (sound[-1].offset() or 0) + 1
-        if len(sound) < len(messages):  # the end may lie past markers and aborted records
-            positions[kind] = max(
-                positions[kind], *(end_offset(m) or 0 for m in messages if m.error())
-            )
-        metrics.RECORDS.labels(("impressions", "clicks")[kind]).inc(len(records))
+        watch, positions = partial(self._placement.watch, number), partition.progress.positions
+        partition.add(kind, run.values, lambda n: f"{topic}[{number}]@{run.offsets[n]}", watch)
+        positions[kind] = max(run.offsets[-1] + 1 if run.offsets else positions[kind], run.end)
+        metrics.RECORDS.labels(("impressions", "clicks")[kind]).inc(len(run.values))
 
     def _advance(self) -> None:
         for number, (partition, _) in self._owned.items():

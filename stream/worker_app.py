@@ -107,7 +107,7 @@ class _Pump(mode.Service):
     async def _poll(self) -> None:
         while not self.should_stop:
             batch = await self.call(self.worker.poll, 0.1)
-            if batch.messages:
+            if batch.runs:
                 await batches.put(batch)  # type: ignore[arg-type]
 
     @mode.Service.task

@@ -42,6 +42,16 @@ def test_a_pack_leaves_as_it_was_saved(restart, monkeypatch):
     assert [own.request_id for own in pages if any(own.labels)] == ["7"]
 
 
+def test_a_pack_that_has_begun_to_close_waits_for_the_rest_or_for_the_commit():
+    bench = backlog()
+    join, emit = bench.partition.join, bench.partition.emit
+    join.advance(T0 + 50 + bench.config.window)
+    assert len(join.finished) == 50 and not emit(least=3).examples
+    join.advance(T0 + 60 + bench.config.window)
+    bench.commit()
+    assert [own.sequence for own in bench.pages] == list(range(1, 61))
+
+
 @pytest.mark.parametrize("saved_first", [False, True])
 def test_a_forgotten_user_is_taken_out_of_a_pack(saved_first):
     bench = backlog()

@@ -1,6 +1,11 @@
+import random
+
+import msgspec
 import pytest
 
+from clickloop.ads import AdHasher
 from clickloop.config import FeaturesConfig
+from clickloop.events import Ad
 from clickloop.features import Fields, Hasher
 from stream.placement import murmur2
 
@@ -54,3 +59,19 @@ def test_murmur2_is_javas():
         408400230,
         524068735,
     ]
+
+
+@pytest.mark.parametrize("encoding", ["json", "msgpack"])
+def test_remembered_ads_get_the_ids_that_they_would_afresh(encoding):
+    fields, draw = ("ad.ad_id:category", "ad.size:category"), random.Random(0)
+    remembering, afresh = AdHasher(fields, encoding), Hasher(fields)
+    encode, choices = getattr(msgspec, encoding).encode, [None, {}, {"size": 1}, {"size": 2}]
+    for _ in range(200):
+        ids = draw.choices([-1, -2, 5, "5", 2**61 + 4, "a"], k=draw.randrange(5))
+        features = draw.choices(choices, k=len(ids))
+        ads = [
+            Ad(ad_id) if own is None else Ad(ad_id, msgspec.Raw(encode(own)))
+            for ad_id, own in zip(ids, features, strict=True)
+        ]
+        texts = tuple(map(str, ids))
+        assert remembering(ads) == (texts, tuple(map(afresh, texts, [f or {} for f in features])))

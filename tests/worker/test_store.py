@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from clickloop.store import Store
 
 
@@ -30,9 +32,10 @@ def test_a_copy_that_is_ahead_of_its_topic_is_thrown_away(tmp_path):
     assert (store.positions, store.get(b"key")) == ([0], None)
 
 
-def test_held_writes_are_read_back_and_a_crash_leaves_an_earlier_commit(tmp_path):
+@pytest.mark.parametrize(("large", "held"), [(False, 6), (True, 16)])
+def test_held_writes_are_read_back_and_a_crash_leaves_an_earlier_commit(tmp_path, large, held):
     draw, states = random.Random(0), [{}]
-    store, crashes = opened(tmp_path, 1000, held=6), 0
+    store, crashes = opened(tmp_path, 1000, large, held), 0
     for _ in range(300):
         writes = {b"%d" % draw.randrange(12): draw.choice([None, draw.randbytes(4)]) for _ in "ab"}
         states.append({key: value for key, value in (states[-1] | writes).items() if value})
@@ -42,7 +45,7 @@ def test_held_writes_are_read_back_and_a_crash_leaves_an_earlier_commit(tmp_path
         if draw.random() < 0.1:
             crashed = draw.random() < 0.5
             (store._db if crashed else store).close()
-            store = opened(tmp_path, 1000, held=6)
+            store = opened(tmp_path, 1000, large, held)
             assert crashed or store.positions == [len(states) - 1]
             crashes += store.positions != [len(states) - 1]
             del states[store.positions[0] + 1 :]
