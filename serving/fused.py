@@ -149,8 +149,8 @@ class Fused:
         rows = np.empty((*scores.shape, self._hashes), np.int32)
         cpu.hash_crosses(keys, members, len(codebook), rows)
         shrunk = np.zeros((keys.size * self._hashes, self._dim), np.float32)
-        shrink = cpu.loops(self._dim, len(members)).shrink
-        shrink(codebook, rows.ravel(), members, scores, shrunk, self._hashes)
+        shrink = cpu.loops(self._dim, len(members), self._hashes).shrink
+        shrink(codebook, rows.ravel(), members, scores, shrunk)
         return (shrunk.reshape(keys.size, -1) @ restore).reshape(len(keys), -1) @ into
 
     def _finish(self, state: Array) -> Array:

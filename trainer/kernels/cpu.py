@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from trainer.kernels import EPSILON, FLAG, GRADIENT, HUGE, ID_MASK, MIX, STRIDE, SUM, Crosses, Step
-from trainer.kernels.vectors import add_scaled, dot, prefetch
+from trainer.kernels.vectors import load, prefetch, store, total, zeros
 
-_AHEAD = 32  # rows
+_AHEAD = 64  # rows
 _FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}  # all but the promise of no NaN
 _compile = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
 
@@ -40,55 +40,71 @@ def fetch_ahead(data: Any, ids: Any, k: int, columns: int) -> None:
         prefetch(_at(data, row, column))
 
 
+@numba.njit(inline="always")
+def _codeword(data: Any, rows: Any, k: int, columns: int) -> Any:
+    """The address of the `k`th of these rows. It asks for the first `columns` of a later one."""
+    later = _at(data, rows[np.uint64(min(k + _AHEAD, len(rows) - 1))])
+    for column in range(0, columns, 16):
+        prefetch(later + np.uint64(4 * column))
+    return _at(data, rows[np.uint64(k)])
+
+
 @cache
-def loops(dim: int, order: int = 2) -> SimpleNamespace:
-    """Compiled for one `dim` and `order`. `out` and `grad` have a row for each vector."""
-    width = 2 * dim + GRADIENT
+def loops(dim: int, order: int = 2, hashes: int = 1) -> SimpleNamespace:
+    """Compiled for these sizes. `out` and `grad` have a row for each vector."""
+    width, size = 2 * dim + GRADIENT, np.uint64(4 * dim)
 
     def gather(data: Any, ids: Any, bags: Any, out: Any) -> None:
         for k in range(len(ids)):
             fetch_ahead(data, ids, k, dim)
-            add_scaled(_at(out, bags[k]), 1, _at(data, row_of(data, ids[k])), dim)
+            own = _at(out, bags[k])
+            store(own, load(own, dim) + load(_at(data, row_of(data, ids[k])), dim))
 
     def scatter(data: Any, ids: Any, bags: Any, grad: Any) -> None:
         for k in range(len(ids)):
             fetch_ahead(data, ids, k, width)
             row = row_of(data, ids[k])
-            data[row, dim + FLAG] = 1
-            add_scaled(_at(data, row, dim + GRADIENT), 1, _at(grad, bags[k]), dim)
+            data[row, dim + FLAG], own = 1, _at(data, row, dim + GRADIENT)
+            store(own, load(own, dim) + load(_at(grad, bags[k]), dim))
 
-    def shrink(data: Any, rows: Any, fields: Any, scores: Any, out: Any, hashes: int) -> None:
+    def shrink(data: Any, rows: Any, fields: Any, scores: Any, out: Any) -> None:
         k, each = 0, len(out) // max(1, len(scores))
+        places = (fields.T * hashes).astype(np.uint64).copy() * size
         for n in range(len(scores)):
+            start = _at(out, n * each)
             for p in range(scores.shape[1]):
                 score = scores[n, p]
                 for m in range(hashes):
-                    fetch_ahead(data, rows, k, dim)
-                    codeword = _at(data, rows[np.uint64(k)])
+                    word = score * load(_codeword(data, rows, k + m, dim), dim)
                     for member in range(order):
-                        own = _at(out, n * each + fields[member, p] * hashes + m)
-                        add_scaled(own, score, codeword, dim)
-                    k += 1
+                        own = start + places[p, member] + np.uint64(m) * size
+                        store(own, load(own, dim) + word)
+                k += hashes
 
     def unshrink(
-        data: Any, rows: Any, fields: Any, scores: Any, grad: Any, out: Any, new: Any, hashes: int
+        data: Any, rows: Any, fields: Any, scores: Any, grad: Any, out: Any, new: Any
     ) -> int:
         k, count, each = 0, 0, len(grad) // max(1, len(scores))
+        places = (fields.T * hashes).astype(np.uint64).copy() * size
         for n in range(len(scores)):
+            start = _at(grad, n * each)
             for p in range(scores.shape[1]):
-                score, total = scores[n, p], np.float32(0)
+                score, products = scores[n, p], zeros(dim)
                 for m in range(hashes):
-                    fetch_ahead(data, rows, k, width)
-                    row = np.uint64(rows[np.uint64(k)])
+                    word, row = (
+                        _codeword(data, rows, k + m, width),
+                        np.uint64(rows[np.uint64(k + m)]),
+                    )
                     new[np.uint64(count)] = row
                     count += data[row, dim + FLAG] == 0  # with no branch to mispredict
                     data[row, dim + FLAG] = 1
-                    for member in range(order):
-                        own = _at(grad, n * each + fields[member, p] * hashes + m)
-                        total += dot(own, _at(data, row), dim)
-                        add_scaled(_at(data, row, dim + GRADIENT), score, own, dim)
-                    k += 1
-                out[n, p] = total
+                    slope = load(start + places[p, 0] + np.uint64(m) * size, dim)
+                    for member in range(1, order):
+                        slope = slope + load(start + places[p, member] + np.uint64(m) * size, dim)
+                    products = products + slope * load(word, dim)
+                    own = word + np.uint64(4 * (dim + GRADIENT))
+                    store(own, load(own, dim) + score * slope)
+                out[n, p], k = total(products), k + hashes
         return count
 
     def update(data: Any, ids: Any, rate: Any, decay: Any, sound: bool) -> None:
@@ -96,14 +112,15 @@ def loops(dim: int, order: int = 2) -> SimpleNamespace:
             fetch_ahead(data, ids, k, width)
             row = row_of(data, ids[k])
             if data[row, dim + FLAG]:
-                grad = _at(data, row, dim + GRADIENT)
-                squares = dot(grad, grad, dim) / np.float32(dim)
+                weights, own = _at(data, row), _at(data, row, dim + GRADIENT)
+                grad = load(own, dim)
+                squares = total(grad * grad) / np.float32(dim)
                 if sound and 0 < squares < HUGE:
-                    total = data[row, dim + SUM] = decay * data[row, dim + SUM] + squares
-                    step = rate / (np.sqrt(total) + np.float32(EPSILON))
-                    add_scaled(_at(data, row), -step, grad, dim)
-                for column in range(dim + FLAG, width):
-                    data[row, column] = 0
+                    summed = data[row, dim + SUM] = decay * data[row, dim + SUM] + squares
+                    step = -rate / (np.sqrt(summed) + np.float32(EPSILON))
+                    store(weights, load(weights, dim) + step * grad)
+                data[row, dim + FLAG] = 0
+                store(own, zeros(dim))
 
     every = (gather, scatter, shrink, unshrink, update)
     return SimpleNamespace(**{loop.__name__: _compile(loop) for loop in every})
@@ -128,8 +145,8 @@ def hash_crosses(keys: Any, fields: Any, size: int, out: Any) -> None:
 @_compile
 def _update_dense(weights: Any, sums: Any, grad: Any, rate: Any, decay: Any) -> None:
     for k in range(len(weights)):
-        total = sums[k] = decay * sums[k] + grad[k] * grad[k]
-        weights[k] -= rate * grad[k] / (np.sqrt(total) + np.float32(EPSILON))
+        summed = sums[k] = decay * sums[k] + grad[k] * grad[k]
+        weights[k] -= rate * grad[k] / (np.sqrt(summed) + np.float32(EPSILON))
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
@@ -158,8 +175,8 @@ def address(keys: Tensor, crosses: Crosses, hashes: int, size: int) -> Tensor:
 
 def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
     out = torch.zeros(len(rows), len(crosses.of_field), rows.shape[2], dim)
-    loops(dim, len(crosses.fields)).shrink(
-        *_arrays(data, rows.flatten(), crosses.fields, scores, out.view(-1, dim)), rows.shape[2]
+    loops(dim, len(crosses.fields), rows.shape[2]).shrink(
+        *_arrays(data, rows.flatten(), crosses.fields, scores, out.view(-1, dim))
     )
     return out.flatten(2)
 
@@ -172,8 +189,8 @@ def unshrink(
         rows.new_empty(rows.numel()),
         grad.reshape(-1, dim),
     )
-    count = loops(dim, len(crosses.fields)).unshrink(
-        *_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out, new), rows.shape[2]
+    count = loops(dim, len(crosses.fields), rows.shape[2]).unshrink(
+        *_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out, new)
     )
     return out, new[:count]
 

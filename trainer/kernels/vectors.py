@@ -1,48 +1,91 @@
-"""Vector instructions for Numba, which will not use them on rows that might overlap.
+"""Vectors of floats for Numba, which will not use vector instructions on rows that might overlap.
 
-Each takes the addresses of `dim` floats, where `dim` is known when the loop is compiled.
+Their length, `dim`, is known when a loop is compiled. Two can be added and multiplied, and a number
+can multiply one.
 """
 
+import operator
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, overload, register_model
 
 _FAST = ("reassoc", "contract")
 _WORD = ir.IntType(32)
 
 
-def _pointer(builder: Any, address: Any, dim: Any) -> Any:
-    return builder.inttoptr(address, ir.VectorType(ir.FloatType(), dim.literal_value).as_pointer())
+class _Vector(numba.types.Type):  # type: ignore[misc]
+    def __init__(self, dim: int) -> None:
+        self.dim = dim
+        super().__init__(f"vector({dim})")
 
 
-def _load(builder: Any, address: Any, dim: Any) -> Any:
-    return builder.load(_pointer(builder, address, dim), align=4)
-
-
-@intrinsic(prefer_literal=True)
-def add_scaled(_: Any, target: Any, scale: Any, source: Any, dim: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        old, added = (_load(builder, arguments[n], dim) for n in (0, 2))
-        first = builder.insert_element(old.type(ir.Undefined), arguments[1], _WORD(0))
-        scales = builder.shuffle_vector(first, first, ir.VectorType(_WORD, old.type.count)(None))
-        new = builder.fadd(old, builder.fmul(scales, added, flags=_FAST), flags=_FAST)
-        builder.store(new, _pointer(builder, arguments[0], dim), align=4)
-
-    return numba.void(target, numba.float32, source, dim), generate
+@register_model(_Vector)
+class _Register(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.dim))
 
 
 @intrinsic(prefer_literal=True)
-def dot(_: Any, first: Any, second: Any, dim: Any) -> Any:
+def zeros(_: Any, dim: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        products = builder.fmul(*(_load(builder, arguments[n], dim) for n in (0, 1)), flags=_FAST)
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), products.type])
-        name = f"llvm.vector.reduce.fadd.v{dim.literal_value}f32"
-        total = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
-        return builder.call(total, [ir.FloatType()(0), products], fastmath=_FAST)
+        return context.get_value_type(signature.return_type)(None)
 
-    return numba.float32(first, second, dim), generate
+    return _Vector(dim.literal_value)(dim), generate
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, address: Any, dim: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        return builder.load(builder.inttoptr(arguments[0], kind.as_pointer()), align=4)
+
+    return _Vector(dim.literal_value)(address, dim), generate
+
+
+@intrinsic
+def store(_: Any, address: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], arguments[1].type.as_pointer())
+        builder.store(arguments[1], pointer, align=4)
+
+    return numba.void(address, vector), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), arguments[0].type])
+        name = f"llvm.vector.reduce.fadd.v{vector.dim}f32"
+        add_up = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+        return builder.call(add_up, [ir.FloatType()(0), arguments[0]], fastmath=_FAST)
+
+    return numba.float32(vector), generate
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, first: Any, second: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            left, right = arguments
+            if first != second:
+                left = builder.insert_element(right.type(ir.Undefined), left, _WORD(0))
+                left = builder.shuffle_vector(left, left, ir.VectorType(_WORD, second.dim)(None))
+            return getattr(builder, instruction)(left, right, flags=_FAST)
+
+        return second(first if first == second else numba.float32, second), generate
+
+    @overload(operation)
+    def choose(first: Any, second: Any) -> Any:
+        def implementation(first: Any, second: Any) -> Any:
+            return apply(first, second)
+
+        return implementation if isinstance(second, _Vector) else None
+
+
+_define(operator.add, "fadd")
+_define(operator.mul, "fmul")
 
 
 @intrinsic
