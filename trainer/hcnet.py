@@ -17,7 +17,7 @@ from clickloop.errors import require
 from trainer.batch import Bags
 from trainer.blueprint import Blueprint
 from trainer.kernels import Crosses
-from trainer.layers import two_layers
+from trainer.layers import Inputs, two_layers
 from trainer.table import Table
 
 _MOST_CROSSES = 20_000  # of one order
@@ -68,7 +68,7 @@ class HCNet(nn.Module):
         if config.shrinking != "sps":
             self.attention = two_layers(fields * dim, config.attention, len(scored))
 
-    def forward(self, keys: Tensor, embedded: Tensor) -> Tensor:
+    def forward(self, keys: Tensor, embedded: Inputs) -> Tensor:
         """From each field's id [N, F] and embedding [N, F * dim], its crosses [N, F * dim]."""
         config, codebook, crosses = self.config, self.codebook, Crosses(self.members, self.of_field)
         rows = codebook.kernels.address(keys, crosses, config.hashes, config.codewords)  # eq. 12
@@ -81,25 +81,25 @@ class HCNet(nn.Module):
         restored: Tensor = self.restore(shrunk)
         return restored.flatten(1)
 
-    def scores(self, embedded: Tensor) -> Tensor:
+    def scores(self, embedded: Inputs) -> Tensor:
         """Equation 18: [N, P]."""
         if self.config.shrinking == "sps":
-            return embedded.new_ones(len(embedded), self.members.shape[1])
+            return embedded.own.new_ones(len(embedded.own), self.members.shape[1])
         scores: Tensor = self.attention(embedded)
         return scores if self.scored is None else scores.index_select(1, self.scored)
 
-    def field_attention(self, embedded: Tensor) -> Tensor:
+    def field_attention(self, embedded: Inputs) -> Tensor:
         """Equation 25, of the scores' sizes: a codeword can take either sign, and so can they."""
         sizes = self.scores(embedded).abs().mean(0)
         return (sizes[self.of_field] * (self.of_field >= 0)).sum(1)
 
-    def _codewords(self, rows: Tensor, embedded: Tensor) -> Tensor:
+    def _codewords(self, rows: Tensor, embedded: Inputs) -> Tensor:
         """[N, P, M * dim], under AMR's mask: equations 14 to 16."""
         (examples, crosses, hashes), ids = rows.shape, rows.flatten().long()
         bags = Bags(ids, torch.arange(len(ids), device=ids.device), examples * crosses)
         codewords: Tensor = self.codebook(bags, hashes).unflatten(0, (examples, crosses))
         if self.config.restoring == "amr":
-            vectors = embedded.unflatten(1, (len(self.of_field), -1))
+            vectors = embedded.whole().unflatten(1, (len(self.of_field), -1))
             members = vectors.index_select(1, self.members.T.flatten())
             codewords = codewords * self.mask(members.view(examples, crosses, -1))
         return codewords

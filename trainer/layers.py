@@ -2,14 +2,44 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 
-def _linear(inputs: int, outputs: int) -> nn.Linear:
+class Inputs(NamedTuple):
+    """Each example's vector. Its start, the context, may be held once for each page."""
+
+    own: Tensor  # [examples, the rest]
+    shared: tuple[Tensor, Tensor] | None = None  # each page's context, and each example's page
+
+    def whole(self) -> Tensor:
+        if self.shared is None:
+            return self.own
+        contexts, page = self.shared
+        return torch.cat([contexts.index_select(0, page), self.own], 1)
+
+    def extended(self, parts: Sequence[Tensor]) -> "Inputs":
+        return Inputs(torch.cat([self.own, *parts], 1), self.shared) if parts else self
+
+
+class Linear(nn.Linear):
+    """Given `Inputs`, it multiplies a page's context once for all the page's ads."""
+
+    def forward(self, input: Tensor | Inputs) -> Tensor:
+        own, shared = input if isinstance(input, Inputs) else (input, None)
+        if shared is None:
+            return super().forward(own)
+        contexts, page = shared
+        of_context, of_own = self.weight.split([contexts.shape[1], own.shape[1]], 1)
+        by_page = nn.functional.linear(contexts, of_context, self.bias)
+        return by_page.index_select(0, page).addmm_(own, of_own.T)
+
+
+def _linear(inputs: int, outputs: int) -> Linear:
     """He's initialisation. With PyTorch's own, small embeddings leave a network nearly linear."""
-    layer = nn.Linear(inputs, outputs)
+    layer = Linear(inputs, outputs)
     nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
     layer.bias.data *= 0.2  # not zero: with every row at zero, no ReLU would pass a gradient
     return layer
@@ -30,7 +60,7 @@ def mlp(inputs: int, layers: Sequence[int]) -> nn.Sequential:
 
 
 def two_layers(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, outputs))
+    return nn.Sequential(Linear(inputs, width), nn.ReLU(True), nn.Linear(width, outputs))
 
 
 class Origins(nn.Module):

@@ -10,9 +10,11 @@ from clickloop.errors import require
 from trainer.batch import Bags, Batch
 from trainer.blueprint import Blueprint
 from trainer.hcnet import HCNet
+from trainer.layers import Inputs
 from trainer.table import Table
 
 _SLOTS = 256
+_WORTH_SHARING = 20_000  # values of a batch's contexts that are repeats
 
 
 class Model(nn.Module):
@@ -74,19 +76,23 @@ class Model(nn.Module):
             .index_select(0, slots)
         )
 
-    def embed(self, batch: Batch, table: Table | None = None) -> Tensor:
+    def embed(self, batch: Batch, table: Table | None = None) -> Inputs:
         """Each example's context and ad: [N, F * dim]."""
         table = self.embeddings if table is None else table
-        contexts = table(batch.contexts, self.context_fields).index_select(0, batch.page)
-        return torch.cat([contexts, table(batch.targets, self.fields - self.context_fields)], 1)
+        contexts = table(batch.contexts, self.context_fields)
+        ads = table(batch.targets, self.fields - self.context_fields)
+        inputs = Inputs(ads, (contexts, batch.page))
+        # Sharing takes more calls, and on a GPU those are what costs.
+        saved = (len(ads) - len(contexts)) * contexts.shape[1]
+        return inputs if saved >= _WORTH_SHARING and ads.is_cpu else Inputs(inputs.whole())
 
-    def with_crosses(self, batch: Batch, embedded: Tensor) -> Tensor:
+    def with_crosses(self, batch: Batch, embedded: Inputs) -> Inputs:
         """The embeddings, followed by what each HCNet remembers: [N, `width`]."""
         if not self.hcnets:
             return embedded
         contexts = _keys(batch.contexts, self.context_fields).index_select(0, batch.page)
         keys = torch.cat([contexts, _keys(batch.targets, self.fields - self.context_fields)], 1)
-        return torch.cat([embedded, *(hcnet(keys, embedded) for hcnet in self.hcnets.values())], 1)
+        return embedded.extended([hcnet(keys, embedded) for hcnet in self.hcnets.values()])
 
     def tables(self) -> dict[str, Table]:
         return {name: part for name, part in self.named_modules() if isinstance(part, Table)}

@@ -54,6 +54,15 @@ def test_a_batch_equals_its_pages_and_its_examples(name):
 
 
 @every_model
+def test_a_context_that_is_multiplied_once_for_its_page_teaches_the_same(name, monkeypatch):
+    apart = trained(name, 3)
+    monkeypatch.setattr("trainer.model._WORTH_SHARING", 1)
+    shared = trained(name, 3)
+    assert shared.model.embed(batch(PAGES[:2])).shared
+    same(shared.tensors(), apart.tensors(), 5e-3)
+
+
+@every_model
 def test_a_saved_learner_goes_on_as_the_original_does(name):
     original, copy = trained(name), trained(name, steps=0)
     copy.load(safetensors.torch.load(safetensors.torch.save(original.tensors())))

@@ -6,13 +6,12 @@ kind is summed under weights, one for each pair of an example and an auxiliary a
 
 from collections.abc import Iterator
 
-import torch
 from torch import Tensor, nn
 
 from clickloop.model_config import AUXILIARY
 from trainer.batch import Auxiliary, Batch
 from trainer.blueprint import Blueprint
-from trainer.layers import mlp, two_layers
+from trainer.layers import Inputs, Linear, mlp, two_layers
 from trainer.model import Model
 
 MAX_EXPONENT = 5.0  # the paper's weights are unbounded, and one large one would swamp the rest
@@ -24,7 +23,7 @@ class Pooling(nn.Module):
     def __init__(self, *_: int) -> None:
         super().__init__()
 
-    def forward(self, targets: Tensor, ads: Tensor, pairs: Auxiliary) -> Tensor:
+    def forward(self, targets: Inputs, ads: Tensor, pairs: Auxiliary) -> Tensor:
         return ads.new_ones(len(pairs.ad))
 
 
@@ -35,8 +34,11 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.f = two_layers(ad, hidden, 1)
 
-    def forward(self, targets: Tensor, ads: Tensor, pairs: Auxiliary) -> Tensor:
-        beta, zeros = self.f(ads).view(-1).index_select(0, pairs.ad), ads.new_zeros(len(targets))
+    def forward(self, targets: Inputs, ads: Tensor, pairs: Auxiliary) -> Tensor:
+        beta, zeros = (
+            self.f(ads).view(-1).index_select(0, pairs.ad),
+            ads.new_zeros(len(targets.own)),
+        )
         top = zeros.scatter_reduce(0, pairs.example, beta.detach(), "amax", include_self=False)
         powers: Tensor = (beta - top[pairs.example]).exp()
         return powers / zeros.index_add(0, pairs.example, powers).index_select(0, pairs.example)
@@ -47,11 +49,11 @@ class InteractiveAttention(nn.Module):
 
     def __init__(self, target: int, ad: int, hidden: int) -> None:
         super().__init__()
-        self.of_target = nn.Linear(target, hidden)
+        self.of_target = Linear(target, hidden)
         self.of_ad = nn.Linear(ad, hidden, bias=False)
         self.h = nn.Linear(hidden, 1)
 
-    def forward(self, targets: Tensor, ads: Tensor, pairs: Auxiliary) -> Tensor:
+    def forward(self, targets: Inputs, ads: Tensor, pairs: Auxiliary) -> Tensor:
         hidden = self.of_target(targets).index_select(0, pairs.example)
         hidden = hidden.add_(self.of_ad(ads).index_select(0, pairs.ad)).relu_()
         alpha: Tensor = self.h(hidden).view(-1).clamp(max=MAX_EXPONENT).exp()
@@ -75,7 +77,7 @@ class DSTN(Model):
     def reads_ads_above(self) -> bool:
         return "contextual" in self.attention
 
-    def attend(self, batch: Batch, targets: Tensor) -> Iterator[tuple[Auxiliary, Tensor, Tensor]]:
+    def attend(self, batch: Batch, targets: Inputs) -> Iterator[tuple[Auxiliary, Tensor, Tensor]]:
         """For each kind that is read: its pairs, its ads' embeddings, and the pairs' weights."""
         for kind, attention in self.attention.items():
             pairs = batch.auxiliary[AUXILIARY.index(kind)]
@@ -84,10 +86,10 @@ class DSTN(Model):
 
     def logits(self, batch: Batch) -> Tensor:
         targets = self.embed(batch)
-        parts = [self.with_crosses(batch, targets)]
+        inputs, parts = self.with_crosses(batch, targets), []
         for pairs, ads, alpha in self.attend(batch, targets):
             weighted = alpha[:, None] * ads.index_select(0, pairs.ad)
-            total = ads.new_zeros(len(targets), ads.shape[1])
+            total = ads.new_zeros(len(targets.own), ads.shape[1])
             parts.append(total.index_add_(0, pairs.example, weighted))  # equation 4
-        logits: Tensor = self.mlp(torch.cat(parts, 1))  # equation 6
+        logits: Tensor = self.mlp(inputs.extended(parts))  # equation 6
         return logits
