@@ -1,6 +1,6 @@
 """Holds events until their turn, and gives them out in order."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from operator import attrgetter
 
 from clickloop.events import CLICKS, PAGES
@@ -20,7 +20,10 @@ def turn(arrival: Arrival) -> tuple[int, int, str, int]:
 
 
 class Buffer:
-    """A sorted list for each kind. Each comes nearly in order, so this beats a heap."""
+    """A sorted list for each kind. Each comes nearly in order, so this beats a heap.
+
+    Ties are settled only as events leave, since a coarse clock can give millions the same time.
+    """
 
     def __init__(self) -> None:
         self._lanes: tuple[list[Arrival], list[Arrival]] = [], []
@@ -37,11 +40,11 @@ class Buffer:
         return self._new[kind]
 
     def lane(self, kind: int) -> list[Arrival]:
-        """The pages or the clicks, in order."""
+        """The pages or the clicks, in order of time."""
         lane, new = self._lanes[kind], self._new[kind]
         if new:
-            start = bisect_left(lane, min(map(_time, new)), key=_time)
-            lane[start:] = sorted(lane[start:] + new, key=_turn_in_lane)
+            start = bisect_right(lane, min(map(_time, new)), key=_time)
+            lane[start:] = sorted(lane[start:] + new, key=_time)
             new.clear()
         return lane
 
@@ -49,7 +52,7 @@ class Buffer:
         due: list[Arrival] = []
         for lane in map(self.lane, (PAGES, CLICKS)):
             end = bisect_left(lane, before, key=_time)
-            due += lane[:end]
+            due += sorted(lane[:end], key=_turn_in_lane)
             del lane[:end]
         due.sort(key=_time)  # stable, so pages stay before the clicks of their time
         return due

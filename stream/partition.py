@@ -128,9 +128,9 @@ class Partition:
         return done
 
     def emit(self, least: int = 0) -> Checkpoint:
-        """The pages that have closed, or most of them if there have to be at `least` so many.
+        """The pages that have closed. They belong in one transaction with the next checkpoint.
 
-        They belong in one transaction with the next checkpoint.
+        If there have to be at `least` so many, those of a pack that is still open wait too.
         """
         out = Checkpoint()
         if finished := self.join.finished:

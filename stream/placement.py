@@ -9,7 +9,7 @@ from clickloop.events import partition_key
 from stream.arrivals import Arrival, PageArrival
 
 _SAMPLE = 64  # distinct keys remembered for each topic
-_WATCHED = 50
+_WATCHED = 50  # events of a batch
 _STRAYS = 3  # misplaced keys among them that are put down to accident
 _MASK = 0xFFFFFFFF
 
