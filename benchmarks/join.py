@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import Any
 
 import msgspec
@@ -123,7 +124,7 @@ def _peers(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, An
     rig, count = Rig(cleanup, join__window=f"{_WINDOW}ms"), 500_000 if quick else 1_500_000
     kafka, last = rig.kafka, send_pages(rig.kafka, count, _USERS)
     worker = rig.worker()
-    yield "clickloop", rig.rate(worker, kafka.join_group, warm=1 / 3)
+    rounds = [rig.rate(worker, kafka.join_group, warm=1 / 3)]
     worker.stop()
     peers = {}
     for name, command in commands.items():
@@ -131,6 +132,11 @@ def _peers(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, An
         options = [kafka.brokers, name, name, str(rig.folder / name), str(_WINDOW)]
         peers[name] = rig.start(name, command + options)
         yield name, rig.rate(peers[name], name, warm=1 / 3)
+        rounds.append(_again(rig, f"after-{name}"))
+    figures: dict[str, Any] = {"peak_mb": max(own["peak_mb"] for own in rounds)}
+    for key in ("per_cpu_second", "per_second"):
+        figures[key] = round(harmonic_mean([own[key] for own in rounds]))
+    yield "clickloop", figures | {"rounds": [own["per_cpu_second"] for own in rounds]}
 
     # The pages that are still open are flushed untimed, so that the outputs can be compared.
     producer = Producer(rig.config)
@@ -152,6 +158,18 @@ def _peers(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, An
     if ours[0] != count or any(digest != ours for digest in digests.values()):
         raise ClickloopError(f"the outputs differ: clickloop {ours}, and {digests}")
     yield "pages_that_agree", count
+
+
+def _again(rig: Rig, prefix: str) -> dict[str, int]:
+    """From the start. One round is so short that a shared host's changes of pace would decide it."""
+    env = rig.env | {"CLICKLOOP_KAFKA__PREFIX": prefix}
+    worker, admin = rig.worker(env), rig.kafka.admin
+    figures = rig.rate(worker, Kafka(load_config(env)).join_group, warm=1 / 3)
+    worker.stop()
+    own = [topic for topic in admin.list_topics().topics if topic.startswith(prefix)]
+    for deletion in admin.delete_topics(own).values():
+        deletion.result()
+    return figures
 
 
 def _of_peer(value: Any) -> tuple[Any, ...]:

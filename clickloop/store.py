@@ -127,6 +127,8 @@ class Store:
         self._held.update(writes)
         self.positions = positions
         size = sum(map(len, filter(None, self._held.values()))) if self._large else len(self._held)
+        if self._large and size >= self._most_held:
+            self._most_held = 0  # they outlive their time here, so holding them only takes memory
         if size >= self._most_held or time.monotonic() - self._written > _MOST_BEHIND:
             self.flush()
 

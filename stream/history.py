@@ -113,7 +113,10 @@ class Histories:
 
     def is_idle(self, stored: bytes, time: int) -> bool:
         """Whether no page from `time` on can see any of it."""
-        history, oldest = _decode(stored), (time - self._age) // 1000
+        oldest = (time - self._age) // 1000
+        if _open_unclicked(stored)[2][0] >= _mark(max(0, oldest) * 1000, 0):  # shown ads since
+            return False
+        history = _decode(stored)
         for ads in (history.unclicked, history.clicked):
             if any(seconds >= oldest for _, seconds in _RECENT_AD.iter_unpack(ads.recent)):
                 return False

@@ -32,7 +32,7 @@ def test_a_copy_that_is_ahead_of_its_topic_is_thrown_away(tmp_path):
     assert (store.positions, store.get(b"key")) == ([0], None)
 
 
-@pytest.mark.parametrize(("large", "held"), [(False, 6), (True, 16)])
+@pytest.mark.parametrize(("large", "held"), [(False, 6), (True, 40)])
 def test_held_writes_are_read_back_and_a_crash_leaves_an_earlier_commit(tmp_path, large, held):
     draw, states = random.Random(0), [{}]
     store, crashes = opened(tmp_path, 1000, large, held), 0
