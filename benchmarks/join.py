@@ -161,7 +161,7 @@ def _peers(cleanup: contextlib.ExitStack, quick: bool) -> Iterator[tuple[str, An
 
 
 def _again(rig: Rig, prefix: str) -> dict[str, int]:
-    """From the start. One round is so short that a shared host's changes of pace would decide it."""
+    """From the start. A round is so short that a shared host's changing pace would decide it."""
     env = rig.env | {"CLICKLOOP_KAFKA__PREFIX": prefix}
     worker, admin = rig.worker(env), rig.kafka.admin
     figures = rig.rate(worker, Kafka(load_config(env)).join_group, warm=1 / 3)
