@@ -5,12 +5,15 @@ The command runs on a small log and on a large one, and the difference leaves it
 
 import contextlib
 import json
+import os
 import resource
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,25 +29,64 @@ from trainer.learner import Learner
 _COLUMNS = [f"n{n}" for n in range(13)], [f"c{n}" for n in range(25)]
 
 
+class _Cost(NamedTuple):
+    seconds: float  # of the CPU
+    bare: float  # examples that the bare step learns in so long
+
+
+class _BareStep:
+    """Runs beside a command on one core, so that a shared host's changing pace falls on both."""
+
+    def __init__(self, env: dict[str, str], logs: Logs) -> None:
+        config, cpu = load_config(env), torch.device("cpu")
+        pages = [a.page for a in FileJoin(config, print).run(SortedLogs(config, logs, print))]
+        self._batches = cycle([b.map(torch.from_numpy) for b in Stream.of(config, pages).batches])
+        blueprints = [Blueprint.of(config, name) for name in config.train.models]
+        self._learners = [Learner(own, config.train, cpu) for own in blueprints]
+        self._step()  # compiles the kernels
+
+    def _step(self) -> int:
+        batch = next(self._batches)
+        for learner in self._learners:
+            learner.step(batch)
+        return len(batch.labels)
+
+    def beside(self, env: dict[str, str], *arguments: str) -> tuple[bytes, _Cost]:
+        cores, examples = os.sched_getaffinity(0), 0
+        os.sched_setaffinity(0, {min(cores)})
+        with ThreadPoolExecutor() as pool:
+            started, command = time.thread_time(), pool.submit(_clickloop, env, *arguments)
+            while not command.done():
+                examples += self._step()
+        os.sched_setaffinity(0, cores)
+        output, seconds = command.result()
+        return output, _Cost(seconds, seconds * examples / (time.thread_time() - started))
+
+
 def run(quick: bool) -> dict[str, Any]:
     result = {}
     for name, write, large in (("market", _market, 60_000), ("wide_table", _wide_table, 80_000)):
         with contextlib.ExitStack() as cleanup:
-            rig, costs = Rig(cleanup), []
+            rig, made = Rig(cleanup), []
             for size in (2000, large // 3 if quick else large):
                 folder = rig.folder / str(size)
-                env = rig.env | {"CLICKLOOP_CONFIG": str(folder / "clickloop.toml")}
-                logs = write(folder, size, rig.env)
-                costs.append(_costs(rig, env | _names(size), logs))
-            examples, *seconds = (after - before for before, after in zip(*costs, strict=True))
-            bare = _bare_rate(env, logs)
-        figures = result[f"command_{name}"] = {"bare_step": round(bare)}
-        for source, spent in zip(("files", "kafka"), seconds, strict=True):
-            figures[source] = round(examples / spent)
-            figures[f"{source}_share"] = round(examples / spent / bare, 2)
-        figures["cpu_seconds_on_the_small_log"] = round(costs[0][1], 1)
+                env = rig.env | {"CLICKLOOP_CONFIG": str(folder / "clickloop.toml")} | _names(size)
+                made.append((env, write(folder, size, rig.env)))
+            _clickloop(made[0][0], "train", *_arguments(made[0][1]))  # compiles the kernels
+            bare = _BareStep(*made[1])
+            (fewer, small), (more, costs) = (_costs(rig, bare, *own) for own in made)
+        figures = result[f"command_{name}"] = {}
+        for source, cost in costs.items():
+            share = (more - fewer) / (cost.bare - small[source].bare)
+            figures[f"{source}_share"] = round(share, 2)
+            figures[f"bare_step_beside_{source}"] = round(cost.bare / cost.seconds)
+        figures["cpu_seconds_on_the_small_log"] = round(small["files"].seconds, 1)
         print(name, figures, file=sys.stderr)
     return result
+
+
+def _arguments(logs: Logs) -> list[str]:
+    return [*logs.impressions, *(f"--clicks={path}" for path in logs.clicks)]
 
 
 def _names(size: int) -> dict[str, str]:
@@ -79,29 +121,15 @@ def _wide_table(folder: Path, rows: int, _: object) -> Logs:
     return Logs([str(folder / "log.csv")])
 
 
-def _costs(rig: Rig, env: dict[str, str], logs: Logs) -> tuple[int, float, float]:
-    """The examples, and the CPU-seconds that they took from files and from Kafka."""
-    files = [*logs.impressions, *(f"--clicks={path}" for path in logs.clicks)]
-    registry = Path(logs.impressions[0]).parent
-    output, from_files = _clickloop(
-        env | {"CLICKLOOP_REGISTRY": f"{registry}/a"}, "train", *files, "--json"
-    )
+def _costs(
+    rig: Rig, bare: _BareStep, env: dict[str, str], logs: Logs
+) -> tuple[int, dict[str, _Cost]]:
+    """The examples, and what they took from files and from Kafka."""
+    files, folder = _arguments(logs), Path(logs.impressions[0]).parent
+    first, second = (env | {"CLICKLOOP_REGISTRY": str(folder / name)} for name in "ab")
+    output, from_files = bare.beside(first, "train", *files, "--json")
     _clickloop(env, "feed", *files)
     worker, examples = rig.worker(env), json.loads(output)["examples"]
     rig.wait(worker, lambda: rig.metric(worker, "examples_total") == examples)
     worker.stop()
-    _, from_kafka = _clickloop(env | {"CLICKLOOP_REGISTRY": f"{registry}/b"}, "train", "--drain")
-    return examples, from_files, from_kafka
-
-
-def _bare_rate(env: dict[str, str], logs: Logs) -> float:
-    config = load_config(env)
-    pages = [a.page for a in FileJoin(config, print).run(SortedLogs(config, logs, print))]
-    batches = [batch.map(torch.from_numpy) for batch in Stream.of(config, pages).batches]
-    cpu = torch.device("cpu")
-    learners = [Learner(Blueprint.of(config, n), config.train, cpu) for n in config.train.models]
-    started = time.process_time()
-    for batch in batches:
-        for learner in learners:
-            learner.step(batch)
-    return sum(len(page.labels) for page in pages) / (time.process_time() - started)
+    return examples, {"files": from_files, "kafka": bare.beside(second, "train", "--drain")[1]}
