@@ -113,7 +113,7 @@ def _attended(model: DSTN, pages: list[Page], whole: Batch) -> list[Attended]:
         ad_ids = dict(
             zip(AUXILIARY, (page.ad_ids, page.clicked_ids, page.unclicked_ids), strict=True)
         )
-        alphas = (alpha.tolist() for *_, alpha in model.attend(batch, model.embed(batch)))
+        alphas = (alpha.tolist() for *_, alpha in model.attend(batch, model.inputs(batch)))
         weights = {
             str(kind): list(zip(ad_ids[kind], alpha, strict=False))
             for kind, alpha in zip(model.blueprint.model.auxiliary, alphas, strict=True)

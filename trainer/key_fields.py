@@ -44,7 +44,7 @@ def field_attention(model: Model, batch: Batch) -> list[float]:
     """FAR's scores, from the crosses of two fields."""
     hcnet = model.hcnets["2"]
     assert isinstance(hcnet, HCNet)
-    return hcnet.field_attention(model.embed(batch)).tolist()
+    return hcnet.field_attention(model.inputs(batch)).tolist()
 
 
 def choose_key_fields(model: Model, census: Census, batch: Batch) -> tuple[int, ...]:

@@ -76,8 +76,16 @@ class Model(nn.Module):
             .index_select(0, slots)
         )
 
-    def embed(self, batch: Batch, table: Table | None = None) -> Inputs:
+    def embed(self, batch: Batch, table: Table | None = None) -> Tensor:
         """Each example's context and ad: [N, F * dim]."""
+        return self.inputs(batch, table).whole()
+
+    def with_crosses(self, batch: Batch, embedded: Tensor) -> Tensor:
+        """The embeddings, followed by what each HCNet remembers: [N, `width`]."""
+        return self.crossed(batch, Inputs(embedded)).whole()
+
+    def inputs(self, batch: Batch, table: Table | None = None) -> Inputs:
+        """`embed`, for a backbone that passes it only to `trainer.layers.Linear`."""
         table = self.embeddings if table is None else table
         contexts = table(batch.contexts, self.context_fields)
         ads = table(batch.targets, self.fields - self.context_fields)
@@ -86,8 +94,8 @@ class Model(nn.Module):
         saved = (len(ads) - len(contexts)) * contexts.shape[1]
         return inputs if saved >= _WORTH_SHARING and ads.is_cpu else Inputs(inputs.whole())
 
-    def with_crosses(self, batch: Batch, embedded: Inputs) -> Inputs:
-        """The embeddings, followed by what each HCNet remembers: [N, `width`]."""
+    def crossed(self, batch: Batch, embedded: Inputs) -> Inputs:
+        """`with_crosses`, likewise."""
         if not self.hcnets:
             return embedded
         contexts = _keys(batch.contexts, self.context_fields).index_select(0, batch.page)

@@ -58,7 +58,7 @@ def test_a_context_that_is_multiplied_once_for_its_page_teaches_the_same(name, m
     apart = trained(name, 3)
     monkeypatch.setattr("trainer.model._WORTH_SHARING", 1)
     shared = trained(name, 3)
-    assert shared.model.embed(batch(PAGES[:2])).shared
+    assert shared.model.inputs(batch(PAGES[:2])).shared
     same(shared.tensors(), apart.tensors(), 5e-3)
 
 

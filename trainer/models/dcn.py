@@ -18,7 +18,7 @@ class DCN(Model):
         self.logit = logit(width + [width, *config.layers][-1])
 
     def logits(self, batch: Batch) -> Tensor:
-        crossed = first = self.with_crosses(batch, self.embed(batch)).whole()
+        crossed = first = self.with_crosses(batch, self.embed(batch))
         for layer in self.cross:
             crossed = first * layer(crossed) + crossed
         logits: Tensor = self.logit(torch.cat([crossed, self.hidden(first)], 1))

@@ -20,5 +20,5 @@ class DeepFM(Model):
     def logits(self, batch: Batch) -> Tensor:
         embedded = self.embed(batch)
         deep: Tensor = self.mlp(self.with_crosses(batch, embedded))
-        linear = self.embed(batch, self.linear).whole().sum(1)
-        return linear + pairwise_products(self.origins(embedded.whole())) + deep
+        linear = self.embed(batch, self.linear).sum(1)
+        return linear + pairwise_products(self.origins(embedded)) + deep

@@ -14,5 +14,5 @@ class DNN(Model):
         self.mlp = mlp(self.width, blueprint.model.layers)
 
     def logits(self, batch: Batch) -> Tensor:
-        logits: Tensor = self.mlp(self.with_crosses(batch, self.embed(batch)))
+        logits: Tensor = self.mlp(self.crossed(batch, self.inputs(batch)))
         return logits

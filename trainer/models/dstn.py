@@ -85,8 +85,8 @@ class DSTN(Model):
             yield pairs, ads, attention(targets, ads, pairs)
 
     def logits(self, batch: Batch) -> Tensor:
-        targets = self.embed(batch)
-        inputs, parts = self.with_crosses(batch, targets), []
+        targets = self.inputs(batch)
+        inputs, parts = self.crossed(batch, targets), []
         for pairs, ads, alpha in self.attend(batch, targets):
             weighted = alpha[:, None] * ads.index_select(0, pairs.ad)
             total = ads.new_zeros(len(targets.own), ads.shape[1])

@@ -21,5 +21,5 @@ class FM(Model):
         self.origins = Origins(self.fields, blueprint.model.embedding, 0.01)
 
     def logits(self, batch: Batch) -> Tensor:
-        products = pairwise_products(self.origins(self.embed(batch).whole()))
-        return self.bias + self.embed(batch, self.linear).whole().sum(1) + products
+        products = pairwise_products(self.origins(self.embed(batch)))
+        return self.bias + self.embed(batch, self.linear).sum(1) + products

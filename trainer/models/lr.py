@@ -17,4 +17,4 @@ class LR(Model):
         self.bias = nn.Parameter(torch.zeros(()))
 
     def logits(self, batch: Batch) -> Tensor:
-        return self.bias + self.embed(batch).whole().sum(1)
+        return self.bias + self.embed(batch).sum(1)

@@ -24,7 +24,7 @@ class MaskNet(Model):
         self.logit = logit(widths[-1])
 
     def logits(self, batch: Batch) -> Tensor:
-        vectors = self.origins(self.with_crosses(batch, self.embed(batch)).whole())
+        vectors = self.origins(self.with_crosses(batch, self.embed(batch)))
         state = self.norm(vectors).flatten(1)
         for mask, block in zip(self.masks, self.blocks, strict=True):
             state = block(mask(vectors.flatten(1)) * state)

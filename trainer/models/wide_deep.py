@@ -14,4 +14,4 @@ class WideDeep(DNN):
         self.linear = Table(blueprint.model.rows, 1)
 
     def logits(self, batch: Batch) -> Tensor:
-        return super().logits(batch) + self.embed(batch, self.linear).whole().sum(1)
+        return super().logits(batch) + self.embed(batch, self.linear).sum(1)
