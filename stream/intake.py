@@ -20,7 +20,7 @@ _SLOTS = bytes(min(place, _LAST_SLOT) for place in range(events.MAX_ADS))
 _IN_ORDER = [_SLOTS[:count] for count in range(events.MAX_ADS + 1)]
 _UNCLICKED = [bytes(count) for count in range(events.MAX_ADS + 1)]  # shared by all open pages
 _MAX_PACKED_BYTES = 2**20
-_CHUNK = 100  # pages that are taken through each step together
+_CHUNK = 25  # pages that are taken through each step together
 
 
 class Intake:

@@ -37,7 +37,8 @@ from stream.placement import Placement
 from stream.restore import Restored, restore
 from stream.transactions import Writer
 
-_BATCH = 5000  # records
+_BATCH = 15_000  # records
+_BACKLOG = 5000  # in one batch
 _READ_AHEAD = 20_000  # buffered events of one partition, past which the topic ahead is paused
 _MANY_OPEN_PAGES = 200_000
 _EMITTED = 1000  # closed pages of one partition that are sent without waiting for the commit
@@ -77,7 +78,7 @@ class Worker:
         self._polled: dict[tuple[Any, Any], _Run] = {}
         self._clients: tuple[Consumer, Writer] | None = None
         self._generation: Any = None
-        self._behind = False  # whether the last poll found more than a batch
+        self._behind = False  # whether the last poll found a backlog
         self._store_failures = 0
         self._recounted = time.monotonic()
 
@@ -91,7 +92,6 @@ class Worker:
 
     def poll(self, timeout: float) -> Batch:
         runs = self._polled = defaultdict(_Run)
-        behind = False
         with self._recovering():
             poll = (self._clients or self._connect())[0].poll
             for _ in range(_BATCH):  # one by one: a batch from `consume` can span a rebalance
@@ -103,9 +103,7 @@ class Worker:
                 else:
                     run.offsets.append(message.offset())
                     run.values.append(message.value() or b"")
-            else:
-                behind = True
-        self._behind = behind
+        self._behind = sum(len(run.values) for run in runs.values()) >= _BACKLOG
         return Batch(self._assignment, runs)
 
     def process(self, batch: Batch) -> None:
