@@ -21,7 +21,7 @@ from clickloop.kafka import TOMBSTONE_RETENTION
 from clickloop.records import Write
 
 _BOOKMARK = b"\xff"  # no UTF-8 key starts with this byte
-_MOST_BEHIND = 30.0  # seconds that a write may be held in memory
+_MOST_BEHIND = 60.0  # seconds that a write may be held in memory
 _block_cache = rocksdict.Cache(32 * 2**20)
 _log = logging.getLogger("clickloop")
 

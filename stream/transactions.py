@@ -32,6 +32,7 @@ def transactional_producer(
             "queue.buffering.max.messages": 0,
             "queue.buffering.max.kbytes": 2**31 - 1,
             "delivery.report.only.error": True,
+            "linger.ms": 500,  # fewer, fuller requests; a commit does not wait for it
             "retry.backoff.ms": 10,
             "logger": None,  # called while a fatal error is being raised, these two would crash
             "error_cb": None,
