@@ -19,6 +19,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
 from clickloop.config import Config
+from clickloop.controller import answered, waiting
 from clickloop.errors import ClickloopError
 from clickloop.fatal import CandidProducer
 from clickloop.login import Login
@@ -120,8 +121,10 @@ class Kafka:
         """Asks something small whose answer can be watched for, so as not to wait out a refusal."""
         admin, login = self.admin, self._login
         reached = admin.describe_cluster(request_timeout=TIMEOUT)
-        while not (futures.wait([reached], 0.05).done or login.refusal):
+        for _ in waiting(admin, [reached]):
             admin.poll(0)
+            if login.refusal:
+                break
         refusal, login.refusal = login.refusal, None
         if not futures.wait([reached], 1).done:  # the refusal may have been an old one
             self._admin = None  # it would not report the same error twice
@@ -138,8 +141,15 @@ class Kafka:
 
     def topic_id(self, topic: str) -> str:
         """Differs between two topics of one name, as when a cluster is wiped."""
-        described = self.admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT)
-        return str(described[topic].result().topic_id)
+        return str(self.describe_topic(topic).result().topic_id)
+
+    def describe_topic(self, topic: str, allowed: bool = False) -> futures.Future[Any]:
+        """Done. It can have the operations that this client is `allowed` on the topic."""
+        admin = self.admin
+        answers = admin.describe_topics(
+            TopicCollection([topic]), include_authorized_operations=allowed, request_timeout=TIMEOUT
+        )
+        return answered(admin, answers)[topic]
 
     def offsets(
         self, specs: dict[tuple[str, int], Any], timeout: float = TIMEOUT, committed: bool = False
@@ -221,8 +231,10 @@ class Kafka:
         if not self._config.kafka.create_topics:
             return dict.fromkeys(shapes, "kafka.create_topics is off")
         topics = [NewTopic(name, s.partitions, config=s.settings) for name, s in shapes.items()]
-        made = self.admin.create_topics(topics, request_timeout=2 * TIMEOUT, validate_only=rehearse)
-        errors = {name: e.args[0] for name, future in made.items() if (e := future.exception())}
+        admin = self.admin
+        made = admin.create_topics(topics, request_timeout=2 * TIMEOUT, validate_only=rehearse)
+        failures = {name: answer.exception() for name, answer in answered(admin, made).items()}
+        errors = {name: failure.args[0] for name, failure in failures.items() if failure}
         return {
             name: f"Kafka will not make it: {error.str().rstrip('.')}"
             for name, error in errors.items()

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource
 
 from clickloop.config import Config
+from clickloop.controller import answered
 from clickloop.errors import ClickloopError
-from clickloop.kafka import TIMEOUT, Kafka
+from clickloop.kafka import Kafka
 from clickloop.permissions import OWN_AGENTS, Permission, permissions
 from clickloop.topics import Shape, topic_shapes
 from infra.topic_faults import shape_faults, source_faults
@@ -74,9 +75,7 @@ class _Inspector:
 
     def _topic(self, topic: str) -> None:
         admin, found = self._kafka.admin, self._found
-        answer = admin.describe_topics(
-            TopicCollection([topic]), include_authorized_operations=True, request_timeout=TIMEOUT
-        )[topic]
+        answer = self._kafka.describe_topic(topic, allowed=True)
         failure: Any = answer.exception()
         if failure and failure.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             found.states[topic], self._operations["topic", topic] = "missing", None
@@ -86,7 +85,8 @@ class _Inspector:
         self._operations["topic", topic] = _operations(description)
         if not description:
             return
-        (answer,) = admin.describe_configs([ConfigResource("topic", topic)]).values()
+        configs = admin.describe_configs([ConfigResource("topic", topic)])
+        (answer,) = answered(admin, configs).values()
         entries = _unless_refused(answer.result) or {}
         settings = {key: entry.value for key, entry in entries.items() if entry.value is not None}
         self._unread += [topic] * (not settings)

@@ -2,12 +2,11 @@
 
 import logging
 
-from confluent_kafka import TopicCollection
 from confluent_kafka.admin import OffsetSpec
 
 from clickloop.config import Config
 from clickloop.errors import require
-from clickloop.kafka import TIMEOUT, Kafka
+from clickloop.kafka import Kafka
 from clickloop.reader import read_to_end
 from clickloop.topics import topic_shapes
 from stream.adapter.lanes import Lane
@@ -54,9 +53,8 @@ def read_state(kafka: Kafka, only_progress: bool = False) -> tuple[dict[bytes, b
 def present_lanes(config: Config, kafka: Kafka, progress: Progress | None = None) -> list[Lane]:
     """Given the progress so far, it refuses a topic that is new to it and does not fit."""
     topics, lanes = config.adapter.topics, []
-    described = kafka.admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)
     for kind, topic in enumerate(topics):
-        description = described[topic].result()
+        description = kafka.describe_topic(topic).result()
         topic_id = str(description.topic_id)
         if progress and not any(ln.seen and ln.topic_id == topic_id for ln in progress.lanes):
             fault = mapping_fault(config, kafka, kind)

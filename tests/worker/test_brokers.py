@@ -1,9 +1,11 @@
 """Brokers that die, and changelogs that have been compacted."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
+from clickloop.kafka import Kafka
 from clickloop.reader import read_to_end
 from tests.support.cluster import Cluster
 from tests.support.scenario import Scenario
@@ -52,7 +54,14 @@ def test_a_cluster_of_three_loses_a_leader(tmp_path):
         changelog = kafka.admin.list_topics(timeout=30).topics[kafka.topic("changelog")]
         assert len(changelog.partitions[0].replicas) == 3
         scenario.send()
+        # Each is told of a broker at random as its controller, so some are left with the dead one.
+        clients = [Kafka(site.config) for _ in range(16)]
+        ids = {client.topic_id(kafka.inputs[0]) for client in clients}
         cluster.kill(changelog.partitions[0].leader)
+        with ThreadPoolExecutor(len(clients)) as pool:
+            counts = pool.map(Kafka.ensure_topics, clients[:8])
+            assert set(pool.map(lambda own: own.topic_id(kafka.inputs[0]), clients[8:])) == ids
+            assert set(counts) == {2}
         scenario.send()
         scenario.check()
         assert worker.running

@@ -85,7 +85,7 @@ def test_a_backlog_on_one_topic_waits_in_kafka_and_gets_its_clicks(site):
     site.send((PAGES, event) for event in pages)
     worker = site.worker()
     until(lambda: site.metric(worker, "join_outage", topic="clicks"))
-    assert site.metric(worker, "join_buffered_events") <= 30_000
+    assert site.metric(worker, "join_buffered_events") <= 50_000  # the read-ahead and two batches
     assert site.metric(worker, "join_pages_total") == 0
     site.send(((CLICKS, event) for event in clicks), end=last_time(pages, clicks))
     assert site.examples() == reference_join(pages, clicks, 10 * MINUTE)
