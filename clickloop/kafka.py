@@ -19,7 +19,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
 from clickloop.config import Config
-from clickloop.controller import answered, waiting
+from clickloop.controller import answered, uncut, waiting
 from clickloop.errors import ClickloopError
 from clickloop.fatal import CandidProducer
 from clickloop.login import Login
@@ -112,7 +112,7 @@ class Kafka:
     def partition_counts(self) -> dict[str, int]:
         """Of the topics that this client may see."""
         try:
-            topics = self._logged_in().list_topics(timeout=TIMEOUT).topics
+            topics = uncut(lambda: self._logged_in().list_topics(timeout=TIMEOUT)).topics
         except KafkaException as error:
             raise KafkaAway(self._unanswered(error.args[0].str())) from None
         return {name: len(topic.partitions) for name, topic in topics.items()}
@@ -145,11 +145,9 @@ class Kafka:
 
     def describe_topic(self, topic: str, allowed: bool = False) -> futures.Future[Any]:
         """Done. It can have the operations that this client is `allowed` on the topic."""
-        admin = self.admin
-        answers = admin.describe_topics(
-            TopicCollection([topic]), include_authorized_operations=allowed, request_timeout=TIMEOUT
-        )
-        return answered(admin, answers)[topic]
+        admin, topics = self.admin, TopicCollection([topic])
+        options: Any = {"include_authorized_operations": allowed, "request_timeout": TIMEOUT}
+        return answered(admin, lambda: admin.describe_topics(topics, **options))[topic]
 
     def offsets(
         self, specs: dict[tuple[str, int], Any], timeout: float = TIMEOUT, committed: bool = False
@@ -231,9 +229,9 @@ class Kafka:
         if not self._config.kafka.create_topics:
             return dict.fromkeys(shapes, "kafka.create_topics is off")
         topics = [NewTopic(name, s.partitions, config=s.settings) for name, s in shapes.items()]
-        admin = self.admin
-        made = admin.create_topics(topics, request_timeout=2 * TIMEOUT, validate_only=rehearse)
-        failures = {name: answer.exception() for name, answer in answered(admin, made).items()}
+        options: Any = {"request_timeout": 2 * TIMEOUT, "validate_only": rehearse}
+        made = answered(admin := self.admin, lambda: admin.create_topics(topics, **options))
+        failures = {name: answer.exception() for name, answer in made.items()}
         errors = {name: failure.args[0] for name, failure in failures.items() if failure}
         return {
             name: f"Kafka will not make it: {error.str().rstrip('.')}"

@@ -15,7 +15,7 @@ from simulator.synthetic.scoreboard import Scoreboard
 from trainer.manifest import Manifest
 from trainer.registry import Registry
 
-_PATIENCE = 60.0  # seconds that the next version waits, lest it supersede the spoiled one
+_PATIENCE = 240.0  # seconds that the next version waits, lest it supersede the spoiled one
 
 
 class _Spoiling(Registry):

@@ -85,8 +85,8 @@ class _Inspector:
         self._operations["topic", topic] = _operations(description)
         if not description:
             return
-        configs = admin.describe_configs([ConfigResource("topic", topic)])
-        (answer,) = answered(admin, configs).values()
+        resources = [ConfigResource("topic", topic)]
+        (answer,) = answered(admin, lambda: admin.describe_configs(resources)).values()
         entries = _unless_refused(answer.result) or {}
         settings = {key: entry.value for key, entry in entries.items() if entry.value is not None}
         self._unread += [topic] * (not settings)

@@ -56,7 +56,7 @@ def running_loop(site):
     def answering():
         return list(filter(None, map(scrape_target, listed_targets(site.config))))
 
-    services = until(lambda: len(found := answering()) == 4 and found)
+    services = until(lambda: len(found := answering()) == 4 and found, 180)  # kernels compile
     return (
         supervisor,
         {s.service: s for s in services},
