@@ -74,5 +74,6 @@ def demo(arguments: Namespace) -> None:
             Producer(load_config(environ)).end_feed(wall_time())
             supervisor.drain()
 
-        services = SERVICES | {"trainer": (*PYTHON, "infra.demo_trainer", "train")}
+        spoiler = (*PYTHON, "infra.spoiler")
+        services = SERVICES | {"trainer": (*spoiler, "train"), "replay": (*spoiler, "replay")}
         run_loop(environ, services, drive, arguments.json)

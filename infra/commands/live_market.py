@@ -42,6 +42,7 @@ def play(arguments: Namespace) -> None:
                 board.frozen = roster.champion.name if roster.crowned and roster.champion else None
             if board.spoiled is None and progress() >= _SPOIL:
                 board.spoiled = max(Registry(config).versions(), default=0) + 2  # not yet begun
+                board.write(config.home)
             board.rounds.append(live.play(min(_ROUND, arguments.requests - live.requests)))
             board.write(config.home)
             if arguments.rate:

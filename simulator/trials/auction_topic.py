@@ -12,6 +12,8 @@ from clickloop.reader import PageReader, Place
 from clickloop.records import Auction, Page
 from trainer.manifest import Position, topic_source
 
+_LAST_TICK = 2  # offsets before a partition's end: its transaction's marker comes after it
+
 
 class UnseenAuctions:
     def __init__(self, kafka: Kafka, positions: Sequence[Position]) -> None:
@@ -81,8 +83,10 @@ def auctions_at(kafka: Kafka, places: Sequence[Place], wanted: Callable[[], bool
 
 
 def reader_from_now(kafka: Kafka) -> PageReader[Auction]:
+    """With each partition's last tick, which may say that the feed has ended."""
     ends = kafka.ends(kafka.places(kafka.topic("auctions")))
-    return PageReader(kafka, Auction, {number: end for (_, number), end in ends.items()})
+    starts = {number: max(0, end - _LAST_TICK) for (_, number), end in ends.items()}
+    return PageReader(kafka, Auction, starts)
 
 
 def _reader_from(kafka: Kafka, written: Callable[[int], int]) -> PageReader[Auction]:

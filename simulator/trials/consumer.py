@@ -34,10 +34,10 @@ _log = logging.getLogger("clickloop")
 
 
 class ReplayConsumer:
-    def __init__(self, config: Config, signals: Signals) -> None:
+    def __init__(self, config: Config, registry: Registry, signals: Signals) -> None:
         self._config = config
         self._signals = signals
-        self._registry = Registry(config)
+        self._registry = registry
         self._kafka = Kafka(config)
         self._kafka.ensure_topics()
         self._announcer = Announcer(self._kafka, "verdicts")

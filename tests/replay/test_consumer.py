@@ -1,8 +1,11 @@
 """The replay consumer, on real Kafka."""
 
 import json
+from contextlib import closing
 
-from clickloop.reader import read_to_end
+from clickloop.reader import PageReader, read_to_end
+from clickloop.records import Auction
+from simulator.trials.auction_topic import reader_from_now
 from tests.support.site import until
 
 
@@ -59,3 +62,16 @@ def test_one_verdict_for_each_version_across_kill_9_and_however_fast_they_come(s
     found = site.json("whatif", "--since", pages[1000].time, *options)
     assert found["requests"] == 6000 - registry.manifest(5).position.pages
     assert found["fidelity"]["rerun_error"] == 0
+
+
+def test_a_canary_that_starts_after_a_feed_has_ended_does_not_wait_for_pages(site):
+    site.for_market()
+    site.run("market", "--requests", 200, "--out", "logs")
+    site.run("feed", "logs/impressions.jsonl", "--clicks", "logs/clicks.jsonl")
+    site.worker()
+    with closing(PageReader(site.kafka, Auction, {})) as whole:
+        until(lambda: not whole.read() and whole.feed_ended)
+    with closing(reader_from_now(site.kafka)) as reader:
+        pages = []
+        until(lambda: pages.extend(reader.read()) or reader.feed_ended, 20)
+    assert not pages

@@ -80,7 +80,8 @@ def afresh(site, requests=ALL):
 
 
 def decide(site):
-    ReplayConsumer(site.config, SimpleNamespace(stop=False, drain=True)).run()
+    signals = SimpleNamespace(stop=False, drain=True)
+    ReplayConsumer(site.config, Registry(site.config), signals).run()
 
 
 def outcome(registry):
