@@ -13,6 +13,7 @@ from clickloop.features import Fields, Hasher
 from clickloop.history import NO_HISTORY
 from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
+from clickloop.sifting import sift
 from stream.arrivals import Arrival, ClickArrival, PageArrival
 
 _LAST_SLOT = 255  # slots below it share its position effect
@@ -36,7 +37,7 @@ class Intake:
 
     def page(self, data: bytes) -> PageArrival:
         """Raises `BadRecord` if it cannot be used."""
-        return self._pages((data,))[0]
+        return self.pages((data,))[0]
 
     def sift(
         self, kind: int, records: Sequence[bytes], origin: Callable[[int], str]
@@ -45,7 +46,8 @@ class Intake:
         sifted: list[Arrival | str] = []
         if kind == events.PAGES:
             for start in range(0, len(records), _CHUNK):
-                sifted += self._sifted(records[start : start + _CHUNK])
+                pages = sift(self.pages, records[start : start + _CHUNK])
+                sifted += [str(own) if isinstance(own, Exception) else own for own in pages]
             return sifted
         for place, data in enumerate(records):
             try:
@@ -54,15 +56,7 @@ class Intake:
                 sifted.append(str(error))
         return sifted
 
-    def _sifted(self, records: Sequence[bytes]) -> Sequence[PageArrival | str]:
-        try:
-            return self._pages(records)
-        except BadRecord as error:
-            if not (half := len(records) // 2):
-                return [str(error)]
-        return [*self._sifted(records[:half]), *self._sifted(records[half:])]
-
-    def _pages(self, records: Sequence[bytes]) -> list[PageArrival]:
+    def pages(self, records: Sequence[bytes]) -> list[PageArrival]:
         """Each step takes all the pages: in short loops, the waits for memory overlap."""
         pages = self._decode_page.many(records)
         times = events.event_times([page.time for page in pages])

@@ -161,7 +161,7 @@ class Gatherer:
 
     def _page(self, rows: list[Held]) -> None:
         page, whole = rows[0], self._whole
-        events = whole.events([row.staged() for row in rows])
+        events = whole.events([[row.staged() for row in rows]])
         self.counts["repeats"] += whole.repeated_rows
         whole.repeated_rows = 0
         for row in rows:

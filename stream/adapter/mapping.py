@@ -1,6 +1,7 @@
 """A record of another team's topic, mapped by `[source]` onto checked events."""
 
 import codecs
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -10,15 +11,18 @@ import msgspec
 from clickloop import events
 from clickloop.config import Config
 from clickloop.errors import BadRecord
-from clickloop.events import CLICKS
+from clickloop.events import CLICKS, PAGES
+from clickloop.records import Reject
+from clickloop.sifting import sift
 from stream.adapter.gather import Held
-from stream.files.cells import Ambiguous, parse_time
-from stream.files.source import Source, Values
+from stream.files.lookup import Values
+from stream.files.source import Row, Source, reason
+from stream.files.stage import PART, Staged
 
 _STAMP = "kafka_record_timestamp"  # a column for topics whose records carry no time
 _SCHEMA_HEADER = 5  # bytes that a schema registry's serialiser puts in front
+_REJECTED = 4 * 2**20  # bytes of one record: more would not fit in a message
 
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 _from_json = msgspec.json.Decoder(dict[str, Any]).decode
 _from_msgpack = msgspec.msgpack.Decoder(dict[str, Any]).decode
 
@@ -65,21 +69,27 @@ class Mapping:
         self._check_page = events.Decoder(events.Impression, "json")
         self._check_click = events.Decoder(_Click, "json")
 
-    def event(self, kind: int, topic: str, partition: int, record: Record) -> Held:
-        """A click, a page, or one ad of a page. Raises `BadRecord` if it is none of them."""
-        values, origin = decode(record.value), f"{topic}[{partition}]@{record.offset}"
-        try:
-            if self._stamps:
-                values[_STAMP] = datetime.fromtimestamp(record.timestamp / 1000, UTC)
-            return self._map(kind, values, record.offset * 10**6 + partition, origin)
-        except BadRecord:
-            raise
-        except Ambiguous as error:  # a file would be refused whole, but a topic has to go on
-            raise BadRecord(str(error)) from None
-        except RecursionError:
-            raise BadRecord("it is nested too deeply") from None
-        except (TypeError, ValueError, OverflowError) as error:  # or it would block its partition
-            raise BadRecord(f"it cannot be mapped: {error}") from None
+    def events(
+        self, kind: int, topic: str, partition: int, records: Sequence[Record]
+    ) -> list[Held | Reject]:
+        """For each record: a click, a page, one ad of a page, or why it is none of them."""
+        origins = [f"{topic}[{partition}]@{record.offset}" for record in records]
+        found: list[Any] = list(sift(lambda some: list(map(self._values, some)), records))
+        rows = {
+            place: Row(origins[place], records[place].offset * 10**6 + partition, values)
+            for place, values in enumerate(found)
+            if not isinstance(values, Exception)
+        }
+        mapped = self._source.of_rows(list(rows.values()), kind == CLICKS)
+        for place, event in zip(rows, mapped, strict=True):
+            try:
+                found[place] = event if isinstance(event, Exception) else self._held(event)
+            except BadRecord as error:
+                found[place] = error
+        return [
+            own if isinstance(own, Held) else Reject(reason(own), origin, record.value[:_REJECTED])
+            for own, origin, record in zip(found, origins, records, strict=True)
+        ]
 
     def absent(self, pages: list[Values]) -> dict[str, str]:
         """The columns that `[source]` names and none of these pages has, by their settings."""
@@ -89,23 +99,22 @@ class Mapping:
             if column != _STAMP and not any(self._source.has(page, column) for page in pages)
         }
 
-    def _map(self, kind: int, values: Values, number: int, origin: str) -> Held:
-        source, partial = self._source, False
-        clicked: list[Any] = []
-        if source.as_written(values, kind == CLICKS):
-            event = values | {"time": parse_time(values["time"], None)}
-        elif kind == CLICKS or source.is_click(values):
-            event, kind = source.click(values), CLICKS
+    def _values(self, record: Record) -> Values:
+        values = decode(record.value)
+        if self._stamps:
+            try:
+                values[_STAMP] = datetime.fromtimestamp(record.timestamp / 1000, UTC)
+            except (ValueError, OverflowError) as error:
+                raise BadRecord(reason(error)) from None
+        return values
+
+    def _held(self, row: Staged) -> Held:
+        ads: tuple[str, ...]
+        if row.kind == CLICKS:
+            ad_id = self._check_click(row.data).ad_id
+            kind, ads = CLICKS, () if ad_id is None else (str(ad_id),)
         else:
-            event, clicked, partial = source.page(values, number)
-        if event["request_id"] is None:
-            columns = source.click_columns if kind == CLICKS else source.page_columns
-            raise BadRecord(f"it has no {columns['request_id'] or 'request_id'}")
-        data, time = _encode(event), event["time"]
-        if kind == CLICKS:
-            ad_id = self._check_click(data).ad_id
-            ads: tuple[str, ...] = () if ad_id is None else (str(ad_id),)
-        else:
-            ads = tuple(str(ad.ad_id) for ad in self._check_page(data).ads or ())
-        ids = str(event["request_id"]), events.user_text(event.get("user_id"))
-        return Held(time, kind, 0, time, *ids, ads, tuple(map(str, clicked)), partial, origin, data)
+            kind, ads = PAGES, tuple(str(ad.ad_id) for ad in self._check_page(row.data).ads or ())
+        clicked = tuple(map(str, msgspec.json.decode(row.clicked))) if row.clicked else ()
+        keys = row.time, kind, 0, row.time, row.request_id, row.user_id
+        return Held(*keys, ads, clicked, row.kind == PART, row.origin, row.data)

@@ -3,22 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import msgpack
 import msgspec
 
 from clickloop.config import Config
-from clickloop.errors import BadRecord
 from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject, Write, encode
 from stream.adapter import mapping
 from stream.adapter.gather import Gatherer, Ready
 from stream.adapter.lanes import Lane, Lanes
+from stream.files.blocks import BLOCK_ROWS
 
 PROGRESS = b"progress"
 
-_REJECTED_BYTES = 4 * 2**20  # of one record: more would not fit in a message
 _OVERHEAD = 500  # bytes of memory for a held event, beside its data
 
 
@@ -61,15 +61,14 @@ class Reshaper:
 
     def add(self, lane: Lane, records: Iterable[mapping.Record], now: int) -> None:
         gatherer, topic = self.gatherer, self._config.adapter.topics[lane.kind]
-        times, size, grace = [], 0, self._config.join.grace
-        for record in records:
-            lane.position = record.offset + 1
-            gatherer.counts["records"] += 1
-            try:
-                event = self._mapping.event(lane.kind, topic, lane.partition, record)
-            except BadRecord as error:
-                origin = f"{topic}[{lane.partition}]@{record.offset}"
-                gatherer.rejects.append(Reject(str(error), origin, record.value[:_REJECTED_BYTES]))
+        events, times, size, grace = [], [], 0, self._config.join.grace
+        for some in batched(records, BLOCK_ROWS):
+            lane.position = some[-1].offset + 1
+            gatherer.counts["records"] += len(some)
+            events += self._mapping.events(lane.kind, topic, lane.partition, some)
+        for event in events:
+            if isinstance(event, Reject):
+                gatherer.rejects.append(event)
                 continue
             lane.saw(event.time, event.request_id)
             times.append(event.time)

@@ -3,10 +3,10 @@
 from confluent_kafka import Message
 
 from clickloop.config import Config
-from clickloop.errors import BadRecord
 from clickloop.events import PAGES
 from clickloop.kafka import Kafka
 from clickloop.reader import read_to_end
+from clickloop.records import Reject
 from stream.adapter.mapping import Mapping, Record, decode
 
 _OFFSETS = 2000
@@ -24,11 +24,11 @@ def mapping_fault(config: Config, kafka: Kafka, kind: int) -> str | None:
     usable, faults = [], []
     for message in read_to_end(kafka, topic, starts, committed=True):
         record, partition = as_record(message), message.partition() or 0
-        try:
-            mapping.event(kind, topic, partition, record)
+        (event,) = mapping.events(kind, topic, partition, [record])
+        if isinstance(event, Reject):
+            faults.append(f"{event.origin}, {event.reason}")
+        else:
             usable.append(decode(record.value))
-        except BadRecord as error:
-            faults.append(f"{topic}[{partition}]@{record.offset}, {error}")
     if not usable and len(faults) >= _FEWEST:
         section = "[source]" if kind == PAGES else "[source.clicks]"
         return f"none of its last {len(faults):,} records fits {section}; as for {faults[-1]}"

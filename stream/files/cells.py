@@ -20,6 +20,7 @@ from stream.files.dates import Ambiguous as Ambiguous
 MILLISECONDS_IN = {"d": 86_400_000, "h": 3_600_000, "s": 1000, "ms": 1, "us": 1e-3, "ns": 1e-6}
 ABSENT = frozenset(("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA>", "NaT", "-", "?"))
 """Missing numbers and users. A category may mean one of these."""
+NULL = math.nan  # is written to JSON as null, where None would leave its key out
 
 _YES = "1 1.0 1,0 true t yes y wahr vrai verdadero ja oui si sí click clicked"
 _NO = "0 0.0 0,0 -1 -1.0 false f no n falsch faux falso nein non unclicked"

@@ -6,14 +6,15 @@ import msgspec
 
 from clickloop.errors import BadRecord
 from stream.files.cut import Cut
-from stream.files.stage import LEFT_OUT, Stage, Staged
+from stream.files.stage import LEFT_OUT, PageIndex, Staged
+from stream.files.written import decode_event
 
 
-def completed(click: Staged, stage: Stage, window: int, cut: Cut) -> Staged | None:
+def completed(click: Staged, index: PageIndex, window: int, cut: Cut) -> Staged | None:
     """None for a click that goes with a page outside the cut."""
-    event, time = msgspec.json.decode(click.data), click.time
+    event, time = decode_event(click.data), click.time
     span = (time - window, time + window) if time else (0, 2**62)
-    found = [p for p in stage.pages(click.request_id, *span) if click.user_id in ("", p.user_id)]
+    found = [p for p in index.pages(click.request_id, *span) if click.user_id in ("", p.user_id)]
     rows = [row for row in found if row.kind != LEFT_OUT]
     if not rows:
         if found or not cut.keeps(time or cut.since, click.user_id, click.request_id):
@@ -32,10 +33,10 @@ def completed(click: Staged, stage: Stage, window: int, cut: Cut) -> Staged | No
     users = {row.user_id for row in rows}
     user_id = users.pop() if len(users) == 1 else click.user_id
     data = msgspec.json.encode(event | {"user_id": user_id or None})
-    return click._replace(time=time, user_id=user_id, data=data)
+    return msgspec.structs.replace(click, time=time, user_id=user_id, data=data)
 
 
 def _ad_ids(page: Staged) -> list[str]:
-    ads: Any = msgspec.json.decode(page.data).get("ads")
+    ads: Any = decode_event(page.data).get("ads")
     ads = ads if isinstance(ads, list) else []
     return [str(ad["ad_id"]) for ad in ads if isinstance(ad, dict) and "ad_id" in ad]

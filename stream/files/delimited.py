@@ -2,20 +2,22 @@
 
 import csv
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from clickloop.errors import ClickloopError
 from clickloop.events import MAX_RECORD_BYTES
+from clickloop.records import Reject
 from clickloop.source_config import SourceConfig
+from stream.files.blocks import BLOCK_ROWS, Cells
 from stream.files.lookup import column_key
+from stream.files.table import Column
 
 DELIMITERS = ",\t;|\x01"
 TITLE_LINES = 50  # that may stand above a header
 
 _PADDING = " \t\r\n\xa0\ufeff\x00\x1a"
-_HAS_PADDING = re.compile(f"[{_PADDING}]").search
 _QUOTES = "check its quotes or, if they are mere characters, set source.quoted = false"
 
 
@@ -49,8 +51,7 @@ def read_delimited(
     columns: Sequence[str] | None,
     wanted: set[str],
     key: str,
-) -> Iterator[tuple[str, dict[str, Any], bytes, str | None]]:
-    """Each row's origin, values, bytes and fault."""
+) -> Iterator[Cells | Reject]:
     top = list(itertools.islice(text, TITLE_LINES))
     if not any(line.strip() for line in top) and len(top) < TITLE_LINES:
         return
@@ -60,33 +61,55 @@ def read_delimited(
     # Tab-separated logs are seldom quoted, and then a quotation mark is just a character.
     quoted = not (delimiter == "\t" and columns) if source.quoted is None else source.quoted
     reader = split_lines(itertools.chain(top[skipped:], text), delimiter, quoted, strict=True)
-    nulls, width, line = dict.fromkeys(source.null), len(names), skipped
+    as_block = partial(_block, path, names, delimiter, dict.fromkeys(source.null))
+    width, next_line = len(names), skipped + 1
     header = header[:width]
+    suspect = ("", header[0])  # first cells, of a row that may be empty or another header
+    rows: dict[int, list[str]] = {}  # by their first lines
     try:
         for cells in reader:
-            first_line, line = line + 1, skipped + reader.line_num
-            origin = f"{path} line {first_line}"
-            padded = _HAS_PADDING("".join(cells))
-            values = [cell.strip(_PADDING) for cell in cells] if padded else cells
-            if not any(values) or values[:width] == header:
-                continue
-            ragged = len(values) < width or any(values[width:])
-            if line > first_line and (ragged or _holds_rows(cells, delimiter, width)):
-                raise StrayQuote(
-                    f"{origin}: a quotation mark takes in the rows below it; {_QUOTES}"
-                )
-            data = delimiter.join(cells).encode()
-            if ragged:
-                yield origin, {}, data, f"it has {len(values)} cells for {width} columns"
-            else:
-                yield (
-                    origin,
-                    dict(zip(names, map(nulls.get, values, values), strict=False)),
-                    data,
-                    None,
-                )
+            first_line, next_line = next_line, skipped + reader.line_num + 1
+            spread = next_line > first_line + 1  # over several lines
+            if len(cells) != width or spread or cells[0].strip(_PADDING) in suspect:
+                values = [cell.strip(_PADDING) for cell in cells]
+                if not any(values) or values[:width] == header:
+                    continue
+                ragged = len(values) < width or any(values[width:])
+                if spread and (ragged or _holds_rows(cells, delimiter, width)):
+                    next_line = first_line
+                    raise csv.Error("a quotation mark takes in the rows below it")
+                if ragged:
+                    yield from as_block(rows)
+                    reason = f"it has {len(values)} cells for {width} columns"
+                    yield Reject(
+                        reason, f"{path} line {first_line}", delimiter.join(cells).encode()
+                    )
+                    continue
+            rows[first_line] = cells
+            if len(rows) == BLOCK_ROWS:
+                yield from as_block(rows)
     except csv.Error as error:
-        raise StrayQuote(f"{path} line {line + 1}: {error}; {_QUOTES}") from None
+        yield from as_block(rows)
+        raise StrayQuote(f"{path} line {next_line}: {error}; {_QUOTES}") from None
+    yield from as_block(rows)
+
+
+def _block(
+    path: str, names: list[str], delimiter: str, nulls: dict[str, None], found: dict[int, list[str]]
+) -> Iterator[Cells]:
+    """Empties `found`."""
+    origins, rows = [f"{path} line {line}" for line in found], list(found.values())
+    found.clear()
+    columns: dict[str, Column] = {}
+    cells: Column
+    for name, cells in zip(names, zip(*rows, strict=False), strict=False):
+        if any(map("".join(cells).__contains__, _PADDING)):
+            cells = list(map(str.strip, cells, itertools.repeat(_PADDING)))
+        columns[name] = (
+            cells if nulls.keys().isdisjoint(cells) else list(map(nulls.get, cells, cells))
+        )
+    if rows:
+        yield Cells(origins, columns, lambda place: delimiter.join(rows[place]).encode())
 
 
 def _holds_rows(cells: list[str], delimiter: str, width: int) -> bool:

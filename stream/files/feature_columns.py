@@ -1,12 +1,16 @@
-"""Picks the features of a context, or of an ad, out of a row."""
+"""Picks the features of contexts, or of ads, out of a table."""
 
-from collections.abc import Mapping, Set
+import contextlib
+from collections.abc import Callable, Mapping, Set
+from itertools import repeat
 from typing import Any
+
+import msgspec
 
 from clickloop.config import FeatureKind
 from clickloop.source_config import SourceConfig
-from stream.files.cells import parse_list, parse_number, unpacked
-from stream.files.lookup import Values, column_key, finder
+from stream.files.cells import NULL, parse_list, parse_number, unpacked
+from stream.files.table import Column, Table, each
 
 
 class FeatureColumns:
@@ -18,28 +22,50 @@ class FeatureColumns:
         also_keys: Set[str],
     ) -> None:
         """`also_keys` are the names that an event has for keys of its own, such as `price`."""
-        self.columns = [paths.get(name, name) for name in kinds]
-        self._source, self._names = source, list(kinds)
-        self._keys: list[Any] = [column_key(path) or None for path in self.columns]
-        self._nested = [(n, finder(path)) for n, path in enumerate(self.columns) if "." in path]
+        self._paths = {name: paths.get(name, name) for name in kinds}
+        self.columns = list(self._paths.values())
         self._also_keys = also_keys & set(kinds)
-        self._numbers = [name for name in kinds if kinds[name] == "number"]
-        self._sets = [name for name in kinds if kinds[name] == "set"]
+        self._parsers = {
+            name: _parser(name, kind, source)
+            for name, kind in kinds.items()
+            if kind in ("number", "set")
+        }
+        self._struct: Any = None  # which is encoded as a map is, and made far sooner
+        with contextlib.suppress(ValueError):  # for a name that JSON must escape
+            fields = {f"f{place}": name for place, name in enumerate(kinds)}
+            own = [(field, Any, None) for field in fields]
+            self._struct = msgspec.defstruct(
+                "Map", own, rename=fields, omit_defaults=True, gc=False
+            )
 
-    def __call__(self, row: Values, given: Any) -> Values:
-        """The row's own columns, over the map of features that it has `given`, if any."""
-        cells = list(map(row.get, self._keys))
-        for place, find in self._nested:
-            cells[place] = find(row)
-        found = {n: cell for n, cell in zip(self._names, cells, strict=True) if cell is not None}
-        is_map = isinstance(given := unpacked(given), dict)
-        for name in self._also_keys if is_map else ():
-            found.pop(name, None)  # an ad's own `price` is what it paid, and not that feature
-        decimal = self._source.decimal
-        for name in self._numbers:
+    def __call__(self, rows: Table, given: Column | None) -> list[Any]:
+        """Each row's own columns, over the map that it has `given`; or None, if it has no value."""
+        maps = [own if isinstance(own, dict) else None for own in map(unpacked, given or ())]
+        found = {name: own for name, path in self._paths.items() if (own := rows.find(path))}
+        for name in self._also_keys & found.keys() if maps else ():
+            # An ad's own `price` is what it paid, and not that feature.
+            pairs = zip(found[name], maps, strict=True)
+            found[name] = [cell if own is None else None for cell, own in pairs]
+        for name, parse in self._parsers.items():
             if name in found:
-                found[name] = parse_number(found[name], name, decimal)
-        for name in self._sets:
-            if name in found:
-                found[name] = parse_list(found[name], self._source.list_separator)
-        return given | found if is_map else found
+                found[name] = each(parse, found[name])
+        if not found:
+            return [own or None for own in maps or [None] * len(rows)]
+        if self._struct and not maps:
+            columns, nothing = (found.get(n) or repeat(None) for n in self._paths), self._struct()
+            return [None if own == nothing else own for own in map(self._struct, *columns)]
+        return [
+            (own or {}) | {n: c for n, c in zip(found, cells, strict=True) if c is not None} or None
+            for own, *cells in zip(maps or repeat(None), *found.values(), strict=False)
+        ]
+
+
+def _parser(name: str, kind: FeatureKind, source: SourceConfig) -> Callable[[Any], Any]:
+    def number(cell: Any) -> float | None:
+        if cell is None:
+            return None
+        parsed = parse_number(cell, name, decimal)
+        return NULL if parsed is None else parsed
+
+    decimal = source.decimal
+    return number if kind == "number" else lambda cell: parse_list(cell, source.list_separator)

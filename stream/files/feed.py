@@ -11,6 +11,7 @@ from clickloop.kafka import Kafka
 from clickloop.producer import Producer
 from clickloop.records import Reject, encode
 from stream.files.logs import Event
+from stream.files.written import decode_event
 
 
 class Feed:
@@ -23,14 +24,14 @@ class Feed:
     def send(self, events: Iterable[Event]) -> None:
         """Sends the events, and then the marker that lets their pages close."""
         last = 0
-        for time, kind, origin, data, _ in events:
+        for event in events:
             try:
-                self._producer.send(kind, msgspec.json.decode(data))
+                self._producer.send(event.kind, decode_event(event.data))
             except BadRecord as error:
-                self.reject(Reject(str(error), origin, data))
+                self.reject(Reject(str(error), event.origin, event.data))
             else:
-                self.sent[kind] += 1
-                last = max(last, time)
+                self.sent[event.kind] += 1
+                last = max(last, event.time)
         if last:
             self._producer.end_feed(last)
 

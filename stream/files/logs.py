@@ -5,27 +5,27 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import msgspec
 import xxhash
 
 from clickloop.config import Config
 from clickloop.errors import BadRecord, ClickloopError, require
-from clickloop.events import CLICKS, PAGES, user_text
+from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject
-from stream.files.cells import Ambiguous, parse_time
+from stream.files.blocks import BLOCK_ROWS, Cells, Lines, decode_line
+from stream.files.cells import Ambiguous
 from stream.files.click_pages import completed
 from stream.files.cut import EVERYTHING, Cut
 from stream.files.paths import find_logs
-from stream.files.rows import Row, read_rows
-from stream.files.source import Source
-from stream.files.stage import LEFT_OUT, PART, Stage, Staged
+from stream.files.rows import read_blocks
+from stream.files.source import Row, Source, reason
+from stream.files.stage import LEFT_OUT, PART, PageIndex, Stage, Staged, in_order
 from stream.files.whole_pages import Event as Event
 from stream.files.whole_pages import WholePages
+from stream.files.written import skimmed
 
 _COUNTED_PAGES = 50_000  # the first, by user
-
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 Watch = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], None]]]
 """Is given a phase, "read" or "use", and its size. What it yields is told how much is done."""
@@ -64,10 +64,11 @@ class SortedLogs:
         self._source = Source(config.source, config.features)
         self._on_reject = reject
         self._whole = WholePages(config, self._reject)
-        self._stage = Stage()
+        self._pages, self._clicks, self._left_out = Stage(), Stage(), Stage()
         self._digest = xxhash.xxh3_128()
         self._unseen = self._source.named_columns()
         self._labels = 0
+        self._last_request = ""
         self._incomplete = False  # whether a click lacks what its page can give
         self.fingerprints: list[str] = []  # of the events up to each file's end, wherever it lies
         self.rows = self.left_out = self.excluded = self.rejected = 0
@@ -97,8 +98,7 @@ class SortedLogs:
         with self._watch("read", total) as tell:
             for files, clicks in ((self.page_files, False), (self.click_files, True)):
                 for path, size in files.items():
-                    rows = self._rows(path, clicks, done, tell)
-                    self._stage.add(self._read(path, rows, clicks), hold_clicks=True)
+                    self._read(path, self._blocks(path, clicks, done, tell), clicks)
                     self.fingerprints.append(self._digest.hexdigest())
                     done += size
                 for key, column in self._unseen.items() if self.rows else ():
@@ -106,120 +106,129 @@ class SortedLogs:
                     raise ClickloopError(f"no row of {where} has {column!r}: check source.{key}")
                 self._unseen = {}
 
-    def _rows(
+    def _blocks(
         self, path: str, clicks: bool, before: int, tell: Callable[[int], None]
-    ) -> Iterator[Row]:
+    ) -> Iterator[Cells | Lines | Reject]:
         source, settings = self._source, self._config.source
         columns = (clicks and settings.clicks.columns) or settings.columns
         names = source.click_columns if clicks else source.page_columns
         key = names["ad_id"] or names["request_id"] or "request_id"
         if not clicks and settings.ads not in ("", "ads"):
             key = settings.ads
-        rows = read_rows(
+        return read_blocks(
             path, settings, columns, source.wanted(), key, lambda at: tell(before + at)
         )
-        return itertools.islice(rows, self._logs.head)
 
-    def _read(self, path: str, rows: Iterator[Row], clicks: bool) -> Iterator[Staged]:
-        source, cut, checked = self._source, self._logs.cut, False
-        cuts, last_request = cut != EVERYTHING, None
-        for row in rows:
-            self.rows += 1
-            if not (checked or row.fault or row.is_json):
-                source.check_columns(path, row.values, clicks)
-                checked, self._unseen = True, {}
-            if self._unseen:  # JSON has no header, and a row may leave out what it lacks
-                unseen = self._unseen.items()
-                self._unseen = {k: c for k, c in unseen if not source.has(row.values, c)}
-            try:
-                staged = self._staged(row, clicks)
-            except BadRecord as error:
-                self._reject(
-                    Reject(str(error), row.origin, row.data or _encode(row.values)), clicks
-                )
-                continue
-            except RecursionError:
-                self._reject(Reject("it is nested too deeply", row.origin, row.data or b""), clicks)
-                continue
-            except Ambiguous as error:
-                raise ClickloopError(f"{row.origin}: {error}") from None
-            time, kind, request_id, user_id, _, data, clicked = staged
-            if kind != CLICKS:
-                if cuts and not cut.keeps(time, user_id, request_id):
-                    self.left_out += 1
-                    if self.click_files or self._config.source.event:
-                        yield Staged(time, LEFT_OUT, request_id, user_id, "", b"")
-                    continue
-                self.counts[kind] += 1
-                self._labels += bool(clicked)
-                if self.rows <= _COUNTED_PAGES and user_id and request_id != last_request:
-                    self.users[user_id] += 1
-                    last_request = request_id
-            self._digest.update(data + clicked)
-            yield staged
-
-    def _staged(self, row: Row, clicks: bool) -> Staged:
-        if row.fault:
-            raise BadRecord(row.fault)
-        source, event = self._source, row.values
-        clicked: list[str] = []
-        if row.is_json and row.data and source.as_written(event, clicks):
-            time, kind, data = (
-                parse_time(event["time"], None),
-                CLICKS if clicks else PAGES,
-                row.data,
-            )
-            if time != event["time"]:
-                data = _encode(event | {"time": time})
-        else:
-            if clicks or source.is_click(event):
-                event, kind = source.click(event), CLICKS
+    def _read(self, path: str, blocks: Iterator[Cells | Lines | Reject], clicks: bool) -> None:
+        checked, end = False, self.rows + (self._logs.head or 2**62)
+        for block in blocks:
+            if isinstance(block, Reject):
+                self.rows += 1
+                self._reject(block, clicks)
+            elif isinstance(block, Lines):
+                events = self._of_lines(block, clicks)[: end - self.rows]
+                self._take(events, block.origins, block.lines.__getitem__, clicks)
             else:
-                event, clicked, partial = source.page(event, self.rows)
-                kind = PART if partial else PAGES
-            if event["request_id"] is None:
-                names = source.click_columns if clicks else source.page_columns
-                raise BadRecord(f"it has no {names['request_id'] or 'request_id'}")
-            time, data = event["time"] or 0, _encode(event)
-        user_id = user_text(event.get("user_id"))
-        if kind == CLICKS and not (user_id and time and event["ad_id"] is not None):
-            self._incomplete = True
-        labels = _encode(clicked) if clicked else b""
-        return Staged(time, kind, str(event["request_id"]), user_id, row.origin, data, labels)
+                if not checked:
+                    self._source.check_columns(path, block.columns, clicks)
+                    checked, self._unseen = True, {}
+                mapped = self._source.of_columns(
+                    block.columns, block.origins, self.rows + 1, clicks
+                )
+                self._take(mapped[: end - self.rows], block.origins, block.data, clicks)
+            if self.rows == end:
+                break
+
+    def _of_lines(self, block: Lines, clicks: bool) -> list[Staged | Exception]:
+        source, rows = self._source, {}
+        events: list[Any] = [None] * len(block.lines)
+        if source.unchanged:
+            events = list(map(skimmed, *block, itertools.repeat(clicks)))
+        for place in [place for place, event in enumerate(events) if event is None]:
+            try:
+                values, data = decode_line(block.lines[place])
+            except BadRecord as error:
+                events[place] = error
+                continue
+            rows[place] = Row(block.origins[place], self.rows + 1 + place, values, data)
+            if self._unseen:  # JSON has no header, and a row may leave out what it lacks
+                self._unseen = {k: c for k, c in self._unseen.items() if not source.has(values, c)}
+        for place, event in zip(rows, source.of_rows(list(rows.values()), clicks), strict=True):
+            events[place] = event
+        return events
+
+    def _take(
+        self,
+        events: Sequence[Staged | Exception],
+        origins: list[str],
+        data: Callable[[int], bytes],
+        clicks: bool,
+    ) -> None:
+        """`origins` and `data` are for the rows that made no event."""
+        sound = [event for event in events if not isinstance(event, Exception)]
+        for place, fault in enumerate(events if len(sound) < len(events) else ()):
+            if isinstance(fault, Ambiguous):
+                raise ClickloopError(f"{origins[place]}: {fault}")
+            if isinstance(fault, Exception):
+                self._reject(Reject(reason(fault), origins[place], data(place)), clicks)
+        if self._logs.cut != EVERYTHING:
+            sound = self._cut(sound)
+        self._digest.update(b"".join([event.data + event.clicked for event in sound]))
+        self._pages.add(pages := [event for event in sound if event.kind != CLICKS])
+        self._clicks.add(own := [event for event in sound if event.kind == CLICKS])
+        self._incomplete |= any(click.lacking for click in own)
+        self.counts[PART] += (parts := [page.kind for page in pages].count(PART))
+        self.counts[PAGES] += len(pages) - parts
+        self.counts[CLICKS] += len(own)
+        self._labels += len([page for page in pages if page.clicked])
+        for page in pages[: max(0, _COUNTED_PAGES - self.rows)]:
+            if page.user_id and page.request_id != self._last_request:
+                self.users[page.user_id] += 1
+                self._last_request = page.request_id
+        self.rows += len(events)
+
+    def _cut(self, events: list[Staged]) -> list[Staged]:
+        kept, left_out = [], []
+        for own in events:
+            if own.kind == CLICKS or self._logs.cut.keeps(own.time, own.user_id, own.request_id):
+                kept.append(own)
+            else:
+                left_out.append(Staged(own.time, LEFT_OUT, own.request_id, own.user_id, "", b""))
+        self.left_out += len(left_out)
+        if self.click_files or self._config.source.event:
+            self._left_out.add(left_out)
+        return kept
 
     def _complete_clicks(self) -> None:
-        stage, cut = self._stage, self._logs.cut
-        look_up = self._incomplete or cut != EVERYTHING
-
-        def kept(clicks: Iterator[Staged]) -> Iterator[Staged]:
+        cut, window = self._logs.cut, self._config.join.window
+        if self.counts[CLICKS] and (self._incomplete or cut != EVERYTHING):
+            index = PageIndex(itertools.chain(self._pages, self._left_out))
+            clicks, self._clicks, self.counts[CLICKS] = self._clicks, Stage(), 0
             for click in clicks:
                 try:
-                    whole = completed(click, stage, window, cut) if look_up else click
+                    whole = completed(click, index, window, cut)
                 except BadRecord as error:
                     self._reject(Reject(str(error), click.origin, click.data), clicks=True)
                     continue
                 self.left_out += whole is None
                 if whole:
                     self.counts[CLICKS] += 1
-                    yield whole
-
-        window = self._config.join.window
-        stage.add(kept(stage.held_clicks(look_up)))
+                    self._clicks.add([whole])
         self.counts[CLICKS] += self._labels
 
     def __iter__(self) -> Iterator[Event]:
         source, whole = self._config.source, self._whole
+        rows = itertools.chain.from_iterable(self._in_order())
         if source.request_id and (self.counts[PART] or self._labels or not source.time):
-            return whole.grouped(self._in_order())
-        return (event for row in self._in_order() for event in whole.events([row]))
+            return whole.of_many(whole.grouped(rows))
+        return whole.of_many([row] for row in rows)
 
-    def _in_order(self) -> Iterator[Staged]:
+    def _in_order(self) -> Iterator[Sequence[Staged]]:
         excluded = set(map(str, self._config.join.exclude))
+        rows = in_order([self._pages, self._clicks])
         with self._watch("use", sum(self.counts) - self._labels) as tell:
-            for number, row in enumerate(self._stage.in_order()):
-                if not number % 256:
-                    tell(number)
-                if row.user_id in excluded:
-                    self.excluded += 1
-                else:
-                    yield row
+            for number, block in enumerate(itertools.batched(rows, BLOCK_ROWS)):
+                tell(number * BLOCK_ROWS)
+                kept = [row for row in block if row.user_id not in excluded]
+                self.excluded += len(block) - len(kept)
+                yield kept

@@ -3,9 +3,9 @@
 import codecs
 import contextlib
 import io
-import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, Any, Literal, NamedTuple
 
@@ -14,22 +14,16 @@ import msgspec
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from clickloop.errors import ClickloopError, require, without_secrets
+from clickloop.errors import BadRecord, ClickloopError, require, without_secrets
+from clickloop.records import Reject
 from clickloop.source_config import SourceConfig
+from stream.files.blocks import BLOCK_ROWS, Cells, Lines, decode_line
 from stream.files.delimited import read_delimited
-from stream.files.lookup import column_key as column_key
+from stream.files.lookup import Values, column_key
 from stream.files.paths import is_log, reading
 
 _BUFFER = 2**16
 _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
-
-
-class Row(NamedTuple):
-    origin: str
-    values: dict[str, Any]
-    data: bytes | None = None  # as it stood in the file, where that can be had
-    fault: str | None = None  # why it has no values
-    is_json: bool = False
 
 
 class LogFile(NamedTuple):
@@ -94,14 +88,14 @@ def _decompressed(stored: Any, suffix: str) -> io.BufferedReader:
     return io.BufferedReader(data, _BUFFER)
 
 
-def read_rows(
+def read_blocks(
     path: str,
     source: SourceConfig,
     columns: Sequence[str] | None,
     wanted: set[str] | None,
     key: str,
     tell: Callable[[int], None] | None = None,
-) -> Iterator[Row]:
+) -> Iterator[Cells | Lines | Reject]:
     """Reads JSON, Parquet or, by default, delimited text.
 
     `wanted` has the `column_key` of every column that is needed. A text file's header is a line
@@ -109,34 +103,49 @@ def read_rows(
     then how many of the stored bytes have been read.
     """
     with open_log(path, source.encoding) as file:
-        rows: Iterable[Row]
+        blocks: Iterable[Cells | Lines | Reject]
         path = without_secrets(path)
         if file.format == "Parquet":
-            rows = _parquet(path, file.data, wanted)
+            blocks = _parquet(path, file.data, wanted)
         elif file.format == "text":
-            found = read_delimited(path, file.text(), source, columns, wanted or set(), key)
-            rows = (Row(*row) for row in found)
+            blocks = read_delimited(path, file.text(), source, columns, wanted or set(), key)
         else:
-            rows = _json(path, file)
-        for number, row in enumerate(rows):
-            if tell and not number % 1024 and file.stored.seekable():
+            blocks = _json(path, file)
+        for block in blocks:
+            if tell and file.stored.seekable():
                 tell(file.stored.tell())
-            yield row
+            yield block
 
 
-def _parquet(path: str, file: IO[bytes], wanted: set[str] | None) -> Iterator[Row]:
+def one_by_one(blocks: Iterable[Cells | Lines | Reject]) -> Iterator[Values | Reject]:
+    for block in blocks:
+        if isinstance(block, Reject):
+            yield block
+        elif isinstance(block, Cells):
+            for cells in zip(*block.columns.values(), strict=True):
+                yield dict(zip(block.columns, cells, strict=True))
+        else:
+            for origin, line in zip(*block, strict=True):
+                try:
+                    yield decode_line(line)[0]
+                except BadRecord as error:
+                    yield Reject(str(error), origin, line)
+
+
+def _parquet(path: str, file: IO[bytes], wanted: set[str] | None) -> Iterator[Cells]:
     import pyarrow.parquet
 
     table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20)
     names = [n for n in table.schema_arrow.names if wanted is None or column_key(n) in wanted]
-    batches = table.iter_batches(4096, columns=names, use_threads=False)
-    rows = (
-        row
-        for batch in batches
-        for row in _in_microseconds(batch).to_pylist(maps_as_pydicts="lossy")
-    )
-    for number, values in enumerate(rows, 1):
-        yield Row(f"{path} row {number}", values)
+    done = 0
+    for batch in table.iter_batches(BLOCK_ROWS, columns=names, use_threads=False):
+        numbers = range(done + 1, (done := done + len(batch)) + 1)
+        columns = _in_microseconds(batch).to_pydict(maps_as_pydicts="lossy")
+        yield Cells([f"{path} row {n}" for n in numbers], columns, partial(_as_json, columns))
+
+
+def _as_json(columns: dict[str, list[Any]], place: int) -> bytes:
+    return msgspec.json.encode({name: own[place] for name, own in columns.items()}, enc_hook=str)
 
 
 def _in_microseconds(batch: Any) -> Any:
@@ -152,33 +161,23 @@ def _in_microseconds(batch: Any) -> Any:
     return batch.cast(pyarrow.schema(fields), safe=False)
 
 
-def _json(path: str, file: LogFile) -> Iterator[Row]:
-    decode = msgspec.json.Decoder(dict[str, Any]).decode
+def _json(path: str, file: LogFile) -> Iterator[Lines]:
     unit, lines = "line", iter(file.data)
     if file.format == "JSON":
         items = msgspec.json.decode(file.data.read().decode(file.encoding), type=list[msgspec.Raw])
         unit, lines = "item", map(bytes, items)
     elif not codecs.lookup(file.encoding).name.startswith("utf-8"):
         lines = map(str.encode, file.text())
+    block, size = Lines([], []), 0
     for number, line in enumerate(lines, 1):
         if line := line.removeprefix(codecs.BOM_UTF8).strip():
-            origin = f"{path} {unit} {number}"
             if number == 1 and line == b"{":
-                raise ClickloopError(f"{origin}: write each object on one line, as `jq -c` does")
-            try:
-                yield Row(origin, decode(line), line, None, True)
-            except ValueError as error:
-                if values := _nearly_json(line):
-                    yield Row(origin, values, msgspec.json.encode(values), None, True)
-                else:
-                    yield Row(origin, {}, line, f"it is not one JSON object: {error}")
-            except RecursionError:
-                yield Row(origin, {}, line, "it is nested too deeply")
-
-
-def _nearly_json(line: bytes) -> dict[str, Any] | None:
-    """Python writes NaN for a missing number, and a line cut from an array ends in a comma."""
-    with contextlib.suppress(ValueError, RecursionError):
-        values = json.loads(line.removesuffix(b",").decode(), parse_constant=lambda _: None)
-        return msgspec.json.decode(msgspec.json.encode(values), type=dict[str, Any])
-    return None
+                raise ClickloopError(
+                    f"{path} {unit} 1: write each object on one line, as `jq -c` does"
+                )
+            block.origins.append(f"{path} {unit} {number}")
+            block.lines.append(line)
+            if (size := size + len(line)) > _BUFFER:
+                yield block
+                block, size = Lines([], []), 0
+    yield block

@@ -1,49 +1,77 @@
-"""`[source]`: users' own columns and nested keys, mapped onto the events.
+"""`[source]`: users' own columns and nested keys, mapped onto the events a column at a time."""
 
-A row is one of three things: a page with a list of ad maps, as the events have it; a page with a
-list of ad ids; or one shown ad, which `whole_pages.py` puts together with the rest of its page.
-"""
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from clickloop.config import FeaturesConfig
 from clickloop.errors import BadRecord, ClickloopError
-from clickloop.events import milliseconds
+from clickloop.events import CLICKS, PAGES, milliseconds, user_text
+from clickloop.sifting import sift
 from clickloop.source_config import SourceConfig
+from stream.files import written
 from stream.files.cells import (
     EVENTS,
+    Ambiguous,
     exact_id,
     parse_list,
-    parse_number,
     parse_request,
     parse_time,
     parse_user,
     unpacked,
 )
 from stream.files.feature_columns import FeatureColumns
-from stream.files.labels import Labels
-from stream.files.lookup import KEYS, by_key, column_key, finder
-from stream.files.lookup import Values as Values
+from stream.files.lookup import Values, by_key, column_key, finder
+from stream.files.shown import NUMBERS, Layout, ShownAds
+from stream.files.stage import PART, Staged
+from stream.files.table import Column, Table, by_kind, each
+from stream.files.written import encode_event
 
-_NUMBERS = ("slot", "bid", "price", "floor", "pctr", "shadow_pctr", "budget", "propensity")
 _TIMELESS = 10**12  # the rows of a log with no times are a millisecond apart from here
 _DEFAULTS = SourceConfig()
-_CLICK_KEYS = frozenset(("request_id", "user_id", "time", "ad_id"))
-_PAGE_KEYS = _CLICK_KEYS - {"ad_id"} | {"context", "ads", "candidates", "model"}
-_AD_KEYS = frozenset(("ad_id", "features", "campaign", *_NUMBERS))
+_ORIGIN, _NUMBER = " origin", " number"  # columns of our own: no `column_key` has a space
+_FAULTS = (Ambiguous, RecursionError, TypeError, ValueError, OverflowError)
 
 
-class MappedPage(NamedTuple):
-    event: Values
-    clicked: list[Any]  # ids of the ads that the row labels as clicked
-    partial: bool  # whether other rows may hold more of its ads
+class Row(NamedTuple):
+    """Of JSON or MessagePack."""
+
+    origin: str
+    number: int  # stands in for an id or a time that the log lacks
+    values: Values
+    data: bytes | None = None  # its JSON, where that is at hand
+
+
+class _Page(msgspec.Struct, omit_defaults=True, gc=False):
+    request_id: Any
+    user_id: Any
+    time: int
+    context: Any
+    model: Any = None
+    ads: Any = None
+    candidates: Any = None
+
+
+class _Click(msgspec.Struct, gc=False):
+    request_id: Any
+    ad_id: Any
+    user_id: Any
+    time: int | None
+
+
+def reason(fault: Exception) -> str:
+    if isinstance(fault, RecursionError):
+        return "it is nested too deeply"
+    return str(fault) if isinstance(fault, ClickloopError) else f"it cannot be mapped: {fault}"
 
 
 class Source:
-    """Its methods raise `BadRecord` for a row that makes no event."""
+    """It gives each row's event or, for one that makes none, the fault."""
 
     def __init__(self, source: SourceConfig, features: FeaturesConfig) -> None:
         self._source = source
@@ -56,7 +84,7 @@ class Source:
             "ad_id",
             "clicked",
         )
-        names += ("time_of_day", "event", "campaign", *_NUMBERS)
+        names += ("time_of_day", "event", "campaign", *NUMBERS)
         self.page_columns: dict[str, str] = {name: getattr(source, name) for name in names}
         self.click_columns = {
             name: getattr(source, name) if (own := getattr(source.clicks, name)) is None else own
@@ -64,21 +92,17 @@ class Source:
         }
         if not source.time:
             self.click_columns["time"] = ""
-        self._page = {name: finder(path) for name, path in self.page_columns.items()}
-        self._click = {name: finder(path) for name, path in self.click_columns.items()}
-        self._numbers = [(name, self._page[name]) for name in _NUMBERS]
         self._feature_columns = {
             f"{side}.{name}": getattr(source, side).get(name, name)
             for side in ("context", "ad")
             for name in getattr(features, side)
         }
-        also_keys = {n for n in ("campaign", *_NUMBERS) if getattr(source, n) == n} - set(source.ad)
+        also_keys = {n for n in ("campaign", *NUMBERS) if getattr(source, n) == n} - set(source.ad)
         self._context = FeatureColumns(features.context, source.context, source, also_keys)
-        self._ad = FeatureColumns(features.ad, source.ad, source, also_keys)
-        self._unchanged = source == _DEFAULTS
+        self.unchanged = source == _DEFAULTS  # if so, a row may be an event already
         self._wanted = self.wanted()
-        self._labels = Labels(source.clicked)
-        self._lists = [(column_key(path), finder(path)) for path in source.lists]
+        of_ads = FeatureColumns(features.ad, source.ad, source, also_keys)
+        self._ads = ShownAds(source, of_ads, self._wanted)
         self._anonymous = set(map(str, source.anonymous))
         self._zone = UTC if source.time_zone == "UTC" else ZoneInfo(source.time_zone)
         origin = datetime.fromisoformat(source.time_origin)
@@ -101,7 +125,7 @@ class Source:
             f"source.{'clicks.' * clicks}{key}": column
             for key, column in columns.items()
             if (key in required or column != getattr(_DEFAULTS, key))
-            and not (nested and key in ("ad_id", "clicked", "campaign", *_NUMBERS))
+            and not (nested and key in ("ad_id", "clicked", "campaign", *NUMBERS))
             and not (clicks and key == "user_id" and self._source.clicks.user_id is None)
         }
         if not clicks and not nested and not have & {"context", "features"}:
@@ -114,24 +138,6 @@ class Source:
                     f"{path} has no column {column!r}: set {key} to its name{none}"
                 )
 
-    def as_written(self, values: Values, clicks: bool) -> bool:
-        """Whether a row of JSON is an event already."""
-        if not self._unchanged or "request_id" not in values or "time" not in values:
-            return False
-        if clicks:
-            return "ad_id" in values and not self._maps_any(values, _CLICK_KEYS)
-        ads = values.get("ads") or []
-        return not self._maps_any(values, _PAGE_KEYS) and not (
-            isinstance(ads, list)
-            and any(isinstance(ad, dict) and self._maps_any(ad, _AD_KEYS) for ad in ads)
-        )
-
-    def _maps_any(self, values: Values, own: frozenset[str]) -> bool:
-        """Whether a key other than the event's own would be read, as a label or a feature is."""
-        return not own.issuperset(values) and any(
-            KEYS[key] in self._wanted for key in values.keys() - own
-        )
-
     def named_columns(self) -> dict[str, str]:
         """The pages' columns that the user has named, by their settings."""
         source = self._source
@@ -143,116 +149,121 @@ class Source:
     def has(self, values: Values, column: str) -> bool:
         """Whether a row of JSON, or one of its ads, has a value in that column."""
         row = by_key(values)
-        ads = unpacked(self._page["ads"](row))
+        ads = unpacked(finder(self._source.ads)(row))
         maps = [by_key(ad) for ad in ads if isinstance(ad, dict)] if isinstance(ads, list) else []
         return any(finder(column)(each) is not None for each in (row, *maps))
 
-    def is_click(self, row: Values) -> bool:
-        """For a log that has both kinds of event, and tells them apart in `source.event`."""
+    def of_columns(
+        self, columns: Mapping[str, Column], origins: list[str], first: int, clicks: bool
+    ) -> Sequence[Staged | Exception]:
+        """`first` is the number of the first row."""
+        rows = Table(len(origins), by_key(dict(columns)))
+        return self._sifted(rows, origins, range(first, first + len(origins)), clicks)
+
+    def of_rows(self, rows: Sequence[Row], clicks: bool) -> Sequence[Staged | Exception]:
+        def take(as_written: bool, places: list[int]) -> Sequence[Staged | Exception]:
+            origins, numbers, values, _ = zip(*(own := [rows[n] for n in places]), strict=True)
+            if as_written:
+                return sift(partial(_as_written, clicks), own, _FAULTS)
+            return self._sifted(Table.of_rows(values, self._wanted), origins, numbers, clicks)
+
+        wanted = self._wanted
+        return by_kind(
+            [self.unchanged and written.is_event(row.values, clicks, wanted) for row in rows], take
+        )
+
+    def _sifted(
+        self, rows: Table, origins: Column, numbers: Column, clicks: bool
+    ) -> Sequence[Staged | Exception]:
+        rows.columns |= {_ORIGIN: origins, _NUMBER: numbers}
+        return sift(self._clicks if clicks else self._events, rows, _FAULTS)
+
+    def _events(self, rows: Table) -> Sequence[Staged]:
         if not self._source.event:
-            return False
-        kind = self._page["event"](by_key(row))
+            return self._pages(rows)
+        return by_kind(
+            each(self._is_click, rows.cells(self._source.event)),
+            lambda click, places: (self._clicks if click else self._pages)(rows.take(places)),
+        )
+
+    def _is_click(self, kind: Any) -> bool:
+        """For a log that has both kinds of event, and tells them apart in `source.event`."""
         if (click := EVENTS.get(column_key(str(kind)))) is None:
             raise BadRecord(f"{self._source.event} is {kind!r:.60}: neither impression nor click")
         return click
 
-    def page(self, row: Values, number: int) -> MappedPage:
-        """`number` counts the rows, and stands in for an id or a time that the log lacks."""
-        source, find, row = self._source, self._page, by_key(row)
-        for key, find_list in self._lists:
-            row[key] = parse_list(find_list(row), source.list_separator)
-        event: Values = {
-            "request_id": parse_request(find["request_id"](row))
-            if source.request_id
-            else f"row-{number}",
-            "user_id": self._user(find["user_id"](row)),
-            "time": self._time(find, row, source.time_format)
-            if source.time
-            else _TIMELESS + number,
-            "context": self._context(row, row.get("context")),
-        }
-        if self._names_model and row.get("model") is not None:
-            event["model"] = row["model"]
-        ad_id, listed, label = find["ad_id"](row), find["ads"](row), find["clicked"](row)
-        if listed is not None or (ad_id is None and KEYS[source.ads] in row):
-            ads = self._maps(listed, source.ads)
-        elif isinstance(ad_id, list):
-            if source.label_separator:
-                pairs = [str(item).rpartition(source.label_separator) for item in ad_id]
-                ad_id, label = [pair[0] or None for pair in pairs], [pair[2] for pair in pairs]
-            ads = self._side_by_side(row, ad_id)
-        else:
-            ads = [row]
-        event["ads"] = [self._map_ad(ad) for ad in ads]
-        if candidates := self._maps(find["candidates"](row), source.candidates):
-            event["candidates"] = [self._map_ad(ad) for ad in candidates]
-        ad_ids, one_ad = [ad["ad_id"] for ad in event["ads"]], bool(ads and ads[0] is row)
-        flags = [find["clicked"](ad) for ad in ads]
-        if isinstance(label, list) or (label is not None and flags.count(None) == len(flags)):
-            clicked = self._labels.of_page(label, ad_ids)
-        else:
-            clicked = self._labels.of_ads(flags, ad_ids)
-        return MappedPage(event, clicked, one_ad and bool(source.request_id))
+    def _pages(self, rows: Table) -> Sequence[Staged]:
+        rows, split = rows[:], partial(parse_list, separator=self._source.list_separator)
+        for path in self._source.lists:
+            rows.columns[column_key(path)] = each(split, rows.cells(path))
+        return by_kind(
+            self._ads.layouts(rows), lambda own, places: self._laid_out(own, rows.take(places))
+        )
 
-    def click(self, row: Values) -> Values:
-        """Its time is None where clicks have no column for one."""
-        source, find, row = self._source, self._click, by_key(row)
-        event = {name: exact_id(find[name](row)) for name in ("request_id", "ad_id")}
+    def _laid_out(self, layout: Layout, rows: Table) -> list[Staged]:
+        source, numbers = self._source, rows.columns[_NUMBER]
+        requests = (
+            each(parse_request, rows.cells(source.request_id))
+            if source.request_id
+            else [f"row-{number}" for number in numbers]
+        )
+        users = each(self._user, rows.cells(source.user_id))
+        times = (
+            self._times(rows, self.page_columns, source.time_format)
+            if source.time
+            else [_TIMELESS + number for number in numbers]
+        )
+        contexts = [own or {} for own in self._context(rows, rows.find("context"))]
+        models = rows.cells("model" * self._names_model)
+        ads, clicked = self._ads.shown(layout, rows)
+        events = map(
+            _Page, requests, users, times, contexts, models, ads, self._ads.candidates(rows)
+        )
+        kind = PART if layout == "one" and source.request_id else PAGES
+        labels = [encode_event(own) if own else b"" for own in clicked]
+        _require_ids(requests, source.request_id)
+        keys = times, repeat(kind), map(str, requests), map(user_text, users), rows.columns[_ORIGIN]
+        return list(map(Staged, *keys, map(encode_event, events), labels))
+
+    def _clicks(self, rows: Table) -> list[Staged]:
+        source, names = self._source, self.click_columns
+        requests, ad_ids = (each(exact_id, rows.cells(names[k])) for k in ("request_id", "ad_id"))
         time_format = source.clicks.time_format
         time_format = source.time_format if time_format is None else time_format or None
-        time = self._time(find, row, time_format) if self.click_columns["time"] else None
-        return event | {"user_id": self._user(find["user_id"](row)), "time": time}
+        times = self._times(rows, names, time_format) if names["time"] else repeat(None)
+        users = each(self._user, rows.cells(names["user_id"]))
+        _require_ids(requests, names["request_id"])
+        clicks = map(_Click, requests, ad_ids, users, times)
+        return [
+            Staged(
+                *(own.time or 0, CLICKS, str(own.request_id), user_text(own.user_id), origin),
+                data=encode_event(own),
+                lacking=own.user_id in (None, "") or not own.time or own.ad_id is None,
+            )
+            for own, origin in zip(clicks, rows.columns[_ORIGIN], strict=True)
+        ]
 
     def _user(self, value: Any) -> Any:
         user_id = parse_user(value)
         return None if isinstance(user_id, str) and user_id in self._anonymous else user_id
 
-    def _time(self, find: dict[str, Any], row: Values, time_format: str | None) -> int:
-        value, clock = find["time"](row), find["time_of_day"](row)
-        if value is not None and clock is not None:
-            value = f"{value} {clock}" + ":00" * (str(clock).isdecimal() and len(str(clock)) < 3)
-        return parse_time(value, time_format, self._zone, self._origin)
+    def _times(self, rows: Table, names: dict[str, str], time_format: str | None) -> list[int]:
+        values = rows.cells(names["time"])
+        if clocks := rows.find(names["time_of_day"]):
+            values = list(map(_with_clock, values, clocks))
+        return each(lambda own: parse_time(own, time_format, self._zone, self._origin), values)
 
-    def _maps(self, listed: Any, column: str) -> list[Values]:
-        if (listed := unpacked(listed)) is None:
-            return []
-        if not isinstance(listed, list) or not all(isinstance(ad, dict) for ad in listed):
-            raise BadRecord(f"{column} is not a list of maps; for a list of ids, set source.ad_id")
-        return [by_key(ad) for ad in listed]
 
-    def _side_by_side(self, row: Values, ad_ids: list[Any]) -> list[Values]:
-        """A row for each ad, from a row of lists that run in step with the ids."""
-        columns = [self.page_columns[name] for name in ("ad_id", "campaign", *_NUMBERS)]
-        columns += self._ad.columns
-        ads: list[Values] = [{} for _ in ad_ids]
-        for column in columns:
-            values = ad_ids if column == self._source.ad_id else finder(column)(row)
-            if values is None:
-                continue
-            if not isinstance(values, list):
-                values = [values] * len(ads)
-            if len(values) != len(ads):
-                raise BadRecord(f"{column} has {len(values)} values for {len(ads)} ads")
-            key = KEYS[column]
-            for ad, value in zip(ads, values, strict=True):
-                ad[key] = value
-        return ads
+def _as_written(clicks: bool, rows: list[Row]) -> list[Staged]:
+    return [written.as_written(row.origin, row.values, row.data, clicks) for row in rows]
 
-    def _map_ad(self, values: Values) -> Values:
-        ad: Values = {"ad_id": exact_id(self._page["ad_id"](values))}
-        if ad["ad_id"] is None:
-            raise BadRecord(f"an ad has no {self._source.ad_id}")
-        if features := self._ad(values, values.get("features")):
-            ad["features"] = features
-        if len(values) > 1:
-            for name, find in self._numbers:
-                if (value := find(values)) is not None:
-                    number = parse_number(value, name, self._source.decimal)
-                    ad[name] = (
-                        int(number) - self._source.first_slot
-                        if name == "slot" and number is not None and number.is_integer()
-                        else number
-                    )
-            if (campaign := self._page["campaign"](values)) is not None:
-                ad["campaign"] = exact_id(campaign)
-        return ad
+
+def _require_ids(requests: list[Any], column: str) -> None:
+    if None in requests:
+        raise BadRecord(f"it has no {column or 'request_id'}")
+
+
+def _with_clock(day: Any, clock: Any) -> Any:
+    if day is None or clock is None:
+        return day
+    return f"{day} {clock}" + ":00" * (str(clock).isdecimal() and len(str(clock)) < 3)

@@ -1,19 +1,27 @@
-"""Holds events in a temporary file, to give them back in order of time."""
+"""Holds events in temporary files, to give them back in order of time or by request."""
 
 import contextlib
+import heapq
 import itertools
 import sqlite3
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import astuple
 
 from clickloop.errors import ClickloopError
-from clickloop.events import CLICKS, MAX_ADS
+from clickloop.events import MAX_ADS
 
 PART, LEFT_OUT = 2, 3
 """Kinds of row beside PAGES and CLICKS: one ad of a page, and a page that is not wanted."""
 
+_RUN_BYTES = 2**23
+_BLOCK_BYTES = 2**15  # a merge holds one block of each run
+_ROW_BYTES = 300  # of memory, beside a row's data
 
-class Staged(NamedTuple):
+
+class Staged(msgspec.Struct, array_like=True, gc=False):
     time: int  # 0 for a click that has none of its own
     kind: int
     request_id: str
@@ -21,6 +29,11 @@ class Staged(NamedTuple):
     origin: str
     data: bytes  # JSON
     clicked: bytes = b""  # a JSON list of the ads that the row labels as clicked
+    lacking: bool = False  # for a click with no user, time or ad, which its page may give
+
+
+_time = attrgetter("time")
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(list[Staged]).decode
 
 
 @contextlib.contextmanager
@@ -31,44 +44,73 @@ def _on_disk() -> Iterator[None]:
         raise ClickloopError(f"cannot sort the logs ({error}): give TMPDIR more room") from None
 
 
+def _temporary(columns: Sequence[str], memory: int) -> sqlite3.Connection:
+    """The table `rows`, in a file that is used once so many bytes of memory are full."""
+    db = sqlite3.connect("")
+    db.execute("pragma page_size = 32768")
+    db.execute("pragma journal_mode = off")
+    db.execute(f"pragma cache_size = -{memory // 1024}")
+    db.execute(f"create table rows ({', '.join(columns)})")
+    return db
+
+
+def in_order(streams: Iterable[Iterable[Staged]]) -> Iterator[Staged]:
+    """At equal times, an earlier stream's rows come first."""
+    return iter(heapq.merge(*streams, key=_time))
+
+
 class Stage:
+    """Sorts rows by time, in runs that fit in memory. Equal times keep their order."""
+
     def __init__(self) -> None:
-        self._db = sqlite3.connect("")  # a temporary file, used once memory fills
-        self._db.execute("pragma page_size = 32768")
-        self._db.execute("pragma journal_mode = off")
-        self._db.execute("pragma cache_size = -65536")
-        for table in ("events", "clicks"):
-            self._db.execute(f"create table {table} ({', '.join(Staged._fields)})")
+        self._db = _temporary(["block"], _RUN_BYTES)
+        self._starts = [1]  # the first block of each run, and the next block
+        self._last = 2**63  # the time at which the last run ends
+        self._new: list[Staged] = []
+        self._size = 0
 
-    def add(self, rows: Iterable[Staged], hold_clicks: bool = False) -> None:
-        """Clicks that are held wait for `held_clicks`, by when all their pages are here."""
-        rows = iter(rows)
-        with _on_disk():
-            while batch := list(itertools.islice(rows, 256)):
-                for held, run in itertools.groupby(batch, lambda row: row.kind == CLICKS):
-                    table = "clicks" if held and hold_clicks else "events"
-                    self._db.executemany(f"insert into {table} values (?, ?, ?, ?, ?, ?, ?)", run)
+    def add(self, rows: Sequence[Staged]) -> None:
+        self._new += rows
+        self._size += sum([len(row.data) for row in rows]) + _ROW_BYTES * len(rows)
+        if self._size > _RUN_BYTES:
+            self._store()
 
-    def held_clicks(self, index: bool) -> Iterator[Staged]:
-        """`index` prepares for calls of `pages`."""
+    def __iter__(self) -> Iterator[Staged]:
+        self._store()
+        runs = itertools.starmap(self._blocks_between, itertools.pairwise(self._starts))
+        return in_order(map(itertools.chain.from_iterable, runs))
+
+    def _store(self) -> None:
+        if not (rows := sorted(self._new, key=_time)):
+            return
+        step = max(1, len(rows) * _BLOCK_BYTES // self._size)
+        starts = range(0, len(rows), step)
         with _on_disk():
-            if index:
-                self._db.execute(
-                    f"create index pages on events (request_id, time) where kind != {CLICKS}"
-                )
-        return self._select("clicks")
+            blocks = ((_encode(rows[start : start + step]),) for start in starts)
+            self._db.executemany("insert into rows values (?)", blocks)
+        if rows[0].time < self._last:  # or it only lengthens the last run
+            self._starts.append(self._starts[-1])
+        self._starts[-1] += len(starts)
+        self._new, self._size, self._last = [], 0, rows[-1].time
+
+    def _blocks_between(self, start: int, end: int) -> Iterator[list[Staged]]:
+        with _on_disk():
+            for number in range(start, end):
+                found = self._db.execute("select block from rows where rowid = ?", (number,))
+                yield _decode(found.fetchall()[0][0])
+
+
+class PageIndex:
+    def __init__(self, pages: Iterable[Staged]) -> None:
+        self._db = _temporary(Staged.__struct_fields__, 2**26)
+        values = ", ".join("?" * len(Staged.__struct_fields__))
+        with _on_disk():
+            self._db.executemany(f"insert into rows values ({values})", map(astuple, pages))
+            self._db.execute("create index pages on rows (request_id, time)")
 
     def pages(self, request_id: str, start: int, end: int) -> list[Staged]:
         """The rows of a request's pages between two times."""
-        where = f"kind != {CLICKS} and request_id = ? and time between ? and ?"
-        query = f"events where {where} order by time limit {MAX_ADS}"
-        return list(self._select(query, request_id, start, end))
-
-    def in_order(self) -> Iterator[Staged]:
-        return self._select(
-            f"events where kind != {LEFT_OUT} order by time, kind = {CLICKS}, rowid"
-        )
-
-    def _select(self, query: str, *values: object) -> Iterator[Staged]:
+        where = f"request_id = ? and time between ? and ? order by time limit {MAX_ADS}"
         with _on_disk():
-            yield from map(Staged._make, self._db.execute(f"select * from {query}", values))
+            found = self._db.execute(f"select * from rows where {where}", (request_id, start, end))
+            return list(itertools.starmap(Staged, found))

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from clickloop.errors import require
+from clickloop.records import Reject
 from clickloop.source_config import SourceConfig
 from stream.files.delimited import DELIMITERS, StrayQuote
 from stream.files.lookup import column_key
-from stream.files.rows import open_log, read_rows
+from stream.files.rows import one_by_one, open_log, read_blocks
 from stream.guess.dialect import guess_dialect, guess_encoding
 from stream.guess.draft import Draft
 from stream.guess.layouts import published_layout
@@ -69,12 +70,12 @@ class Sample:
         source, names = self.source, self.names
         wanted = set(map(column_key, names)) or None
         for path in paths or self._paths:
-            rows = read_rows(path, source, source.columns, wanted, names[-1] if names else "")
-            for row in rows:
-                if row.fault:
-                    self._fault = self._fault or f"no row can be read; {row.origin}: {row.fault}"
-                elif row.values:
-                    yield row.values
+            blocks = read_blocks(path, source, source.columns, wanted, names[-1] if names else "")
+            for row in one_by_one(blocks):
+                if isinstance(row, Reject):
+                    self._fault = self._fault or f"no row can be read; {row.origin}: {row.reason}"
+                elif row:
+                    yield row
 
     def _first_rows(self, chosen: Sequence[str]) -> tuple[list[dict[str, Any]], bool]:
         rows: list[dict[str, Any]] = []

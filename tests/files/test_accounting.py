@@ -1,6 +1,7 @@
 """Which files and rows are used, and that every row is accounted for."""
 
 import io
+import json
 import random
 import re
 import sys
@@ -14,7 +15,7 @@ from infra.commands.feed import feed_options
 from infra.options import build_parser
 from infra.progress import progress
 from stream.files.cells import parse_number, parse_time
-from stream.files.source import Source
+from stream.files.source import Row, Source
 from tests.files.shop import NAMES, as_json, as_text, expected, pages_of, renamed, traffic
 
 
@@ -152,7 +153,8 @@ def test_a_feature_called_price_is_not_the_price_paid(desk):
     desk.write("clickloop.toml", 'source.anonymous = [0]\nfeatures.ad = { price = "number" }')
     ad = {"ad_id": "a", "price": 0.5, "features": {"price": 80}}
     page = {"request_id": 1, "time": 1_700_000_000_000, "ads": [ad]}
-    assert Source(desk.config.source, desk.config.features).page(page, 1).event["ads"] == [ad]
+    (event,) = Source(desk.config.source, desk.config.features).of_rows([Row("", 1, page)], False)
+    assert json.loads(event.data)["ads"] == [ad]
 
 
 def test_a_terminal_gets_a_bar(monkeypatch):
