@@ -10,6 +10,7 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import cycle, pairwise
 from operator import getitem
 from typing import Any
@@ -106,21 +107,25 @@ _WORDS: dict[str, Callable[[Any], list[str]]] = {
 class _FieldIds(dict[Any, bytes]):
     """One field's packed ids by value, worked out on first sight."""
 
+    __slots__ = ("_top", "_words", "field", "kind", "name", "tag")
+
     def __init__(self, field: str) -> None:
         self.field, _, self.kind = field.rpartition(":")
         self.name = self.field.partition(".")[2]
         self.tag = field_tag(field)
+        self._words = _WORDS[self.kind]
         self._top = self.tag.to_bytes(3, "little")
 
     def __missing__(self, value: Any) -> bytes:
         try:
-            words = [] if value is None else _WORDS[self.kind](value)
+            words = [] if value is None else self._words(value)
         except (ValueError, TypeError, OverflowError):
             raise self.wrong(value) from None
-        packed = b"".join(map(self.pack, words or [_MISSING]))
+        one = len(words) == 1
+        packed = self.pack(words[0]) if one else b"".join(map(self.pack, words or [_MISSING]))
         if len(self) >= _CACHED_VALUES:
             self.clear()
-        if len(packed) <= 512 and len(str(value)) <= 1024:
+        if len(packed) <= 512 and (type(value) is float or len(str(value)) <= 1024):
             self[value] = packed
         return packed
 
@@ -134,11 +139,14 @@ class _FieldIds(dict[Any, bytes]):
         )
 
 
+_ids_of = cache(_FieldIds)  # one for each field, however many hashers a process has
+
+
 class Hasher:
     """Packs the ids of one side of a field list: `Fields.context` or `Fields.ad`."""
 
     def __init__(self, fields: tuple[str, ...]) -> None:
-        self._first, *self._rest = (_FieldIds(field) for field in fields)
+        self._first, *self._rest = map(_ids_of, fields)
         self._names = [ids.name for ids in self._rest]
         self._has_sets = any(ids.kind == "set" for ids in self._rest)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from trainer.batch import Bags
 from trainer.kernels import GRADIENT, SUM, Crosses, Kernels, Step, kernels
+from trainer.kernels.touched import in_use
 
 _CACHE_LINE = 16  # floats
 
@@ -76,10 +77,10 @@ class Table(nn.Module):
 
     def rows_in_use(self) -> tuple[Tensor, Tensor]:
         """Their numbers, and their weights followed by Adagrad's sum."""
-        data: Any = self.data.numpy() if self.data.is_cpu else self.data  # NumPy is twice as fast
-        used = data[:, self.dim + SUM] != 0
-        rows = torch.as_tensor(used).nonzero()[:, 0]
-        return rows.int().cpu(), torch.as_tensor(data[used, : self.dim + 1]).cpu()
+        if self.data.is_cpu:
+            return in_use(self.data, self.dim)
+        rows = self.data[:, self.dim + SUM].nonzero()[:, 0]
+        return rows.int().cpu(), self.data[rows, : self.dim + 1].cpu()
 
     def load_rows(self, rows: Tensor, values: Tensor) -> None:
         self.data[rows.long().to(self.data.device), : self.dim + 1] = values.to(self.data.device)
