@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle, pairwise
-from operator import getitem
 from typing import Any
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
@@ -159,7 +158,7 @@ class Hasher:
         if self._has_sets:
             found = [tuple(value) if type(value) is list else value for value in found]
         try:
-            ids = iter(list(map(getitem, cycle(self._rest), found)))
+            ids = iter(list(map(dict.__getitem__, cycle(self._rest), found)))
         except TypeError:  # a list or a map, where none belongs
             for field, value in zip(cycle(self._rest), found):
                 try:

@@ -4,7 +4,7 @@ place, as a faulty export might be, to show what replay makes of that.
 
 import importlib
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Buffer, Iterable
 
 import safetensors.numpy
 
@@ -28,9 +28,9 @@ class _DemoRegistry(Registry):
 
 
 class TrainersRegistry(_DemoRegistry):
-    def publish(self, manifest: Manifest, files: Iterable[tuple[str, bytes]]) -> None:
+    def publish(self, manifest: Manifest, files: Iterable[tuple[str, Buffer]]) -> None:
         if manifest.version == self._unjudged():
-            files = ((name, _spoil(name, data)) for name, data in files)
+            files = ((name, _spoil(name, bytes(data))) for name, data in files)
         super().publish(manifest, files)
 
     def prune(self, keep: int, days: int) -> None:

@@ -1,12 +1,12 @@
 """Every model in `train.models`, learning the same pages side by side."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Buffer, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.numpy
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ from trainer.manifest import COUNTERS, SAMPLE, Manifest, weights_file
 from trainer.models import check_backbone
 from trainer.sample import Sampler
 from trainer.steps import Logits, choose_device, steps_on
+from trainer.tensor_file import tensor_file
 
 _log = logging.getLogger("clickloop")
 
@@ -117,24 +118,22 @@ class Lineup:
     def _on_device(self, batch: Batch) -> Batch:
         return batch.map(lambda array: torch.from_numpy(array).to(self.device))
 
-    def snapshot(self) -> dict[str, Callable[[], bytes]]:
+    def snapshot(self) -> dict[str, Callable[[], Buffer]]:
         """Copies all that a version holds. Each file's bytes can then be made on any thread.
 
         Every rank takes part, but only the first gets the files.
         """
-
-        def later(save: Callable[..., bytes], value: object) -> Callable[[], bytes]:
-            return lambda: save(value)
-
-        files = {SAMPLE: later(encode, self._sampler.sample(self._ranks))}
+        files: dict[str, Callable[[], Buffer]] = {
+            SAMPLE: partial(encode, self._sampler.sample(self._ranks))
+        }
         shifts, self.level = self.level.shifts(self._score_by_rank), Level()
         if not self._ranks.first:
             return {}
         for (name, learner), shift in zip(self.learners.items(), shifts, strict=True):
             tensors = learner.tensors() | {"dense/level": torch.tensor(shift, dtype=torch.float32)}
-            files[weights_file(name)] = later(safetensors.torch.save, tensors)
+            files[weights_file(name)] = partial(tensor_file, tensors)
         if self._counters:
-            files[COUNTERS] = later(safetensors.numpy.save, self._counters.arrays())
+            files[COUNTERS] = partial(tensor_file, self._counters.arrays())
         return files
 
     def key_fields(self) -> dict[str, tuple[int, ...]]:

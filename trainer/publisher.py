@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Buffer, Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from clickloop.config import TrainConfig
@@ -41,13 +41,13 @@ class Publisher:
         if writing:
             writing.result()
 
-    def start(self, manifest: Manifest, files: Mapping[str, Callable[[], bytes]]) -> None:
+    def start(self, manifest: Manifest, files: Mapping[str, Callable[[], Buffer]]) -> None:
         self.wait()
         self.last_version = manifest.version
         if self._writes:
             self._writing = self._thread.submit(self._write, manifest, dict(files))
 
-    def _write(self, manifest: Manifest, files: dict[str, Callable[[], bytes]]) -> None:
+    def _write(self, manifest: Manifest, files: dict[str, Callable[[], Buffer]]) -> None:
         started = time.monotonic()
         while True:
             try:

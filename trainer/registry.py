@@ -9,7 +9,7 @@ shares/                   what replay's consumers pass each other during a trial
 """
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Buffer, Iterable
 
 import msgspec
 from xxhash import xxh3_128_hexdigest
@@ -88,7 +88,7 @@ class Registry:
             raise DamagedVersion(f"{self.url}/{path} does not match its checksum")
         return data
 
-    def publish(self, manifest: Manifest, files: Iterable[tuple[str, bytes]]) -> None:
+    def publish(self, manifest: Manifest, files: Iterable[tuple[str, Buffer]]) -> None:
         """Stores a version's files, and fills in the manifest's checksums."""
         path = f"manifests/{manifest.version:06}.json"
         taken = f"another trainer has published version {manifest.version} in {self.url}"
