@@ -18,7 +18,7 @@ def tensor_file(tensors: Mapping[str, Any]) -> memoryview:
         array = arrays[name]
         kind, span = f"{array.dtype.kind.upper()}{8 * array.itemsize}", (end, end + array.nbytes)
         layout[name], end = {"dtype": kind, "shape": array.shape, "data_offsets": span}, span[1]
-        parts.append(array.reshape(-1).view(np.uint8))
+        parts.append(array.ravel().view(np.uint8))
     header = msgspec.json.encode(layout)
     header += b" " * (-len(header) % 8)
     start = np.frombuffer(len(header).to_bytes(8, "little") + header, np.uint8)

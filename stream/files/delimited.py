@@ -101,9 +101,10 @@ def _block(
     origins, rows = [f"{path} line {line}" for line in found], list(found.values())
     found.clear()
     columns: dict[str, Column] = {}
+    padded = any(map("".join(map("".join, rows)).__contains__, _PADDING))
     cells: Column
     for name, cells in zip(names, zip(*rows, strict=False), strict=False):
-        if any(map("".join(cells).__contains__, _PADDING)):
+        if padded and any(map("".join(cells).__contains__, _PADDING)):
             cells = list(map(str.strip, cells, itertools.repeat(_PADDING)))
         columns[name] = (
             cells if nulls.keys().isdisjoint(cells) else list(map(nulls.get, cells, cells))

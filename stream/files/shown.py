@@ -65,16 +65,15 @@ class ShownAds:
             table, sizes = self._side_by_side(rows, ad_ids)
         else:
             table, sizes = rows, [1] * len(rows)
-        ad_ids, ads = self._ads(table)
-        spans = _spans(sizes)
-        flags = table.find(source.clicked)
-        return [ads[span] for span in spans], self._labels.clicked(labels, flags, ad_ids, spans)
+        ad_ids, spans = self._ids(table), _spans(sizes)
+        clicked = self._labels.clicked(labels, table.find(source.clicked), ad_ids, spans)
+        return list(map(self._ads(table, ad_ids).__getitem__, spans)), clicked
 
     def candidates(self, rows: Table) -> list[list[Any] | None]:
         if not (listed := rows.find(self._source.candidates)):
             return [None] * len(rows)
         table, sizes = self._of_maps(listed, self._source.candidates)
-        _, ads = self._ads(table)
+        ads = self._ads(table, self._ids(table))
         return [ads[span] or None for span in _spans(sizes)]
 
     def _of_maps(self, listed: Column, column: str) -> tuple[Table, list[int]]:
@@ -101,19 +100,21 @@ class ShownAds:
                 column += cell if isinstance(cell, list) else [cell] * size
         return Table(sum(sizes), columns), sizes
 
-    def _ads(self, rows: Table) -> tuple[list[Any], list[Any]]:
-        """Their ids, and the ads as events have them."""
-        source = self._source
-        if None in (ad_ids := each(exact_id, rows.cells(source.ad_id))):
-            raise BadRecord(f"an ad has no {source.ad_id}")
-        features = self._features(rows, rows.find("features"))
+    def _ids(self, rows: Table) -> list[Any]:
+        if None in (ad_ids := each(exact_id, rows.cells(self._source.ad_id))):
+            raise BadRecord(f"an ad has no {self._source.ad_id}")
+        return ad_ids
+
+    def _ads(self, rows: Table, ad_ids: list[Any]) -> list[Any]:
+        """As events have them."""
+        source, features = self._source, self._features(rows, rows.find("features"))
         others = [
             each(partial(self._parse, name), cells)
             if (cells := rows.find(getattr(source, name)))
             else repeat(None)
             for name in (*NUMBERS, "campaign")
         ]
-        return ad_ids, list(map(_Ad, ad_ids, features, *others))
+        return list(map(_Ad, ad_ids, features, *others))
 
     def _parse(self, name: str, cell: Any) -> Any:
         if cell is None:

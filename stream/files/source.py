@@ -193,7 +193,8 @@ class Source:
         return click
 
     def _pages(self, rows: Table) -> Sequence[Staged]:
-        rows, split = rows[:], partial(parse_list, separator=self._source.list_separator)
+        rows = Table(len(rows), rows.columns.copy())
+        split = partial(parse_list, separator=self._source.list_separator)
         for path in self._source.lists:
             rows.columns[column_key(path)] = each(split, rows.cells(path))
         return by_kind(
@@ -213,15 +214,15 @@ class Source:
             if source.time
             else [_TIMELESS + number for number in numbers]
         )
+        _require_ids(requests, source.request_id)
+        ads, clicked = self._ads.shown(layout, rows)
         contexts = [own or {} for own in self._context(rows, rows.find("context"))]
         models = rows.cells("model" * self._names_model)
-        ads, clicked = self._ads.shown(layout, rows)
         events = map(
             _Page, requests, users, times, contexts, models, ads, self._ads.candidates(rows)
         )
         kind = PART if layout == "one" and source.request_id else PAGES
         labels = [encode_event(own) if own else b"" for own in clicked]
-        _require_ids(requests, source.request_id)
         keys = times, repeat(kind), map(str, requests), map(user_text, users), rows.columns[_ORIGIN]
         return list(map(Staged, *keys, map(encode_event, events), labels))
 

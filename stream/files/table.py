@@ -11,6 +11,7 @@ from stream.files.lookup import KEYS, Values, by_key, finder
 Column = Sequence[Any]
 
 _ROWS = " rows"  # no `column_key` has a space
+_FEW = 16  # cells, among which it is not worth looking for equal ones
 _EXACT = ({str, NoneType}, {int, NoneType}, {bool, NoneType})  # 1 == True, and they read apart
 
 
@@ -44,8 +45,7 @@ class Table:
     def find(self, path: str) -> Column | None:
         """By name or dotted path. None stands for a column that no row has."""
         own = self.columns.get(KEYS[path]) if path else None
-        first, dot, _ = path.partition(".")
-        if not dot or (maps := self.columns.get(key := KEYS[first])) is None:
+        if "." not in path or not (maps := self.columns.get(key := KEYS[path.partition(".")[0]])):
             return own
         find = finder(path)
         cells = zip(own or repeat(None), maps, strict=False)
@@ -76,7 +76,7 @@ def by_kind[K: Hashable, R](
 
 def each[R](parse: Callable[[Any], R], column: Column) -> list[R]:
     """Parses a column's cells, and equal ones only once."""
-    if not any(map(set(map(type, column)).issubset, _EXACT)):
+    if len(column) < _FEW or not any(map(set(map(type, column)).issubset, _EXACT)):
         return list(map(parse, column))
     distinct = dict.fromkeys(column)
     parsed = list(map(parse, distinct))

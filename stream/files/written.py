@@ -18,7 +18,7 @@ _AD_KEYS = frozenset(("ad_id", "features", "campaign", *NUMBERS))
 
 encode_event = msgspec.json.Encoder(enc_hook=str).encode
 decode_event = Decoder(dict[str, Any], "json")
-"""Raises `BadRecord`, since a line that was only skimmed may hold a value that cannot be read."""
+"""Raises `BadRecord`, since a line that was only skimmed may hold a number out of range."""
 
 
 def _only(keys: Set[str], *typed: tuple[Any, ...]) -> Any:
@@ -38,12 +38,12 @@ _SKIM = (
 def skimmed(origin: str, line: bytes, clicks: bool) -> Staged | None:
     """Spares decoding a whole line, if it has only an event's own keys and a sound time."""
     try:
-        event = _SKIM[clicks].decode(line)
+        event = _SKIM[clicks].decode(line if line.isascii() else line.decode())
         time, user_id = event_time(event.time), user_text(event.user_id)
     except (ValueError, RecursionError):
         return None
-    kind = CLICKS if clicks else PAGES
-    return Staged(time, kind, str(event.request_id), user_id, origin, line, b"", not user_id)
+    kind, lacking = (CLICKS, not user_id) if clicks else (PAGES, False)
+    return Staged(time, kind, str(event.request_id), user_id, origin, line, b"", lacking)
 
 
 def is_event(values: Values, clicks: bool, wanted: Set[str]) -> bool:
@@ -69,5 +69,5 @@ def as_written(origin: str, event: Values, data: bytes | None, clicks: bool) -> 
     time, user_id = parse_time(event["time"], None), user_text(event.get("user_id"))
     if data is None or time != event["time"]:
         data = encode_event(event | {"time": time})
-    kind, lacking = CLICKS if clicks else PAGES, not user_id or event.get("ad_id") is None
+    kind, lacking = (CLICKS, not user_id or event["ad_id"] is None) if clicks else (PAGES, False)
     return Staged(time, kind, str(event["request_id"]), user_id, origin, data, b"", lacking)
