@@ -6,7 +6,8 @@ Serving, training and replay all go through `Counters.values`, so they agree.
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numba
@@ -32,6 +33,7 @@ _AD_TAG = field_tag("ad.ad_id:category")
 _TAGS = np.array(TAGS)
 _VALUE_MASK = 2**VALUE_BITS - 1
 
+_span = attrgetter("time", "since")
 _compile = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
@@ -172,7 +174,7 @@ class Counters:
 
 
 def _times(pages: Sequence[Page]) -> Ints:
-    return np.array([(page.time, page.since) for page in pages], np.int64).reshape(-1, 2)
+    return np.fromiter(chain.from_iterable(map(_span, pages)), np.int64).reshape(-1, 2)
 
 
 def _joined(recent: Sequence[bytes]) -> tuple[NDArray[np.uint32], Ints]:
