@@ -43,7 +43,7 @@ class Served:
             files = lineup.snapshot() if end in learned else {}
             for name, blueprint in lineup.blueprints.items() if files else ():
                 model, full = build(blueprint), f"{name}/{learned.index(end) + 1}"
-                model.load(safetensors.torch.load(bytes(files[weights_file(name)]())))
+                model.load(safetensors.torch.load(b"".join(files[weights_file(name)])))
                 versions[full] = Version(full, ModelScorer(model))
         counters.derive(pages[: learned[-1]])
         rebuild = Rebuilder(lineup.blueprints["dstn"].fields, counters)

@@ -26,8 +26,10 @@ class Ad(Protocol):
 class AdHasher:
     """Remembers each ad by a digest of its id and undecoded features, so it costs one look-up."""
 
+    hasher = Hasher
+
     def __init__(self, fields: tuple[str, ...], encoding: Encoding) -> None:
-        self._hash = Hasher(fields)
+        self._hash = self.hasher(fields)
         kind: Any = dict[str, Any] | None
         self._decode: Decoder[dict[str, Any] | None] = Decoder(kind, encoding)
         self._known: dict[int, tuple[str, bytes]] = {}

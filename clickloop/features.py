@@ -60,6 +60,10 @@ def _names(side: str, first: str, kinds: Mapping[str, FeatureKind]) -> tuple[str
     return (f"{side}.{first}:category", *(f"{side}.{n}:{kinds[n]}" for n in sorted(kinds)))
 
 
+def feature_name(field: str) -> str:
+    return field.rpartition(":")[0].partition(".")[2]
+
+
 def field_tag(field: str) -> int:
     return xxh3_64_intdigest(field.encode()) >> VALUE_BITS
 
@@ -103,21 +107,23 @@ _WORDS: dict[str, Callable[[Any], list[str]]] = {
 }
 
 
-class _FieldIds(dict[Any, bytes]):
+class FieldIds(dict[Any, bytes]):
     """One field's packed ids by value, worked out on first sight."""
 
-    __slots__ = ("_top", "_words", "field", "kind", "name", "tag")
+    __slots__ = ("_read", "_top", "_words", "field", "kind", "name", "tag")
 
-    def __init__(self, field: str) -> None:
+    def __init__(self, field: str, read: Callable[[Any], Any] | None = None) -> None:
+        """With `read`, they are by whatever that makes a value of."""
         self.field, _, self.kind = field.rpartition(":")
-        self.name = self.field.partition(".")[2]
+        self.name, self._read = feature_name(field), read
         self.tag = field_tag(field)
         self._words = _WORDS[self.kind]
         self._top = self.tag.to_bytes(3, "little")
 
     def __missing__(self, value: Any) -> bytes:
         try:
-            words = [] if value is None else self._words(value)
+            read = self._read(value) if self._read else value
+            words = [] if read is None else self._words(read)
         except (ValueError, TypeError, OverflowError):
             raise self.wrong(value) from None
         one = len(words) == 1
@@ -138,7 +144,7 @@ class _FieldIds(dict[Any, bytes]):
         )
 
 
-_ids_of = cache(_FieldIds)  # one for each field, however many hashers a process has
+_ids_of = cache(FieldIds)  # one for each field, however many hashers a process has
 
 
 class Hasher:
@@ -153,7 +159,7 @@ class Hasher:
         return self.many((identity,), (values,))[0]
 
     def many(self, identities: Iterable[str], values: Sequence[Mapping[str, Any]]) -> list[bytes]:
-        names, pack = self._names, self._first.pack
+        names = self._names
         found = [own.get(name) for own in values for name in names]
         if self._has_sets:
             found = [tuple(value) if type(value) is list else value for value in found]
@@ -166,8 +172,13 @@ class Hasher:
                 except TypeError:
                     raise field.wrong(value) from None
             raise
+        return self.joined(identities, [ids] * len(names))
+
+    def joined(self, identities: Iterable[str], parts: Sequence[Iterable[bytes]]) -> list[bytes]:
+        """Each identity's id, followed by the next ids from each of `parts`."""
+        pack = self._first.pack
         firsts = [pack(identity or _MISSING) for identity in identities]
-        packed = list(map(b"".join, zip(firsts, *[ids] * len(names), strict=True)))
-        if max(map(len, packed)) > 8 * MAX_IDS:
+        packed = list(map(b"".join, zip(firsts, *parts, strict=True)))
+        if max(map(len, packed), default=0) > 8 * MAX_IDS:
             raise BadRecord(f"its sets and texts make over {MAX_IDS:,} ids in one ad or context")
         return packed

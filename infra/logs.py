@@ -23,11 +23,14 @@ _USES = {"train": "training", "feed": "sending"}
 _log = logging.getLogger("clickloop")
 
 
-def read_logs(config: Config, arguments: Namespace, reject: Callable[[Reject], None]) -> SortedLogs:
+def read_logs(
+    config: Config, arguments: Namespace, reject: Callable[[Reject], None], hashed: bool = False
+) -> SortedLogs:
     """Cuts the logs as the arguments ask, and shows progress as they are read and then used."""
     given = vars(arguments)
     span = time_span(given.get("cut_since"), given.get("cut_until"), "--since")
-    wanted = Logs(arguments.files, arguments.clicks, Cut(*span, given.get("sample") or 1.0))
+    cut = Cut(*span, given.get("sample") or 1.0)
+    wanted = Logs(arguments.files, arguments.clicks, cut, hashed=hashed)
     labels = {"read": "reading", "use": _USES.get(given.get("command", ""), "joining")}
     hidden = given.get("command") == "join" and sys.stdout.isatty()
     logs = SortedLogs(

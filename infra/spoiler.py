@@ -4,7 +4,6 @@ place, as a faulty export might be, to show what replay makes of that.
 
 import importlib
 from argparse import Namespace
-from collections.abc import Buffer, Iterable
 
 import safetensors.numpy
 
@@ -12,7 +11,7 @@ from clickloop.config import Config
 from clickloop.config_file import load_config
 from infra.cli import main
 from simulator.synthetic.scoreboard import Scoreboard
-from trainer.manifest import Manifest
+from trainer.manifest import Files, Manifest
 from trainer.registry import Registry
 
 
@@ -28,9 +27,9 @@ class _DemoRegistry(Registry):
 
 
 class TrainersRegistry(_DemoRegistry):
-    def publish(self, manifest: Manifest, files: Iterable[tuple[str, Buffer]]) -> None:
+    def publish(self, manifest: Manifest, files: Files) -> None:
         if manifest.version == self._unjudged():
-            files = ((name, _spoil(name, bytes(data))) for name, data in files)
+            files = {name: [_spoil(name, b"".join(parts))] for name, parts in files.items()}
         super().publish(manifest, files)
 
     def prune(self, keep: int, days: int) -> None:

@@ -9,7 +9,7 @@ from clickloop.ads import AdHasher
 from clickloop.config import Config
 from clickloop.derived import pack_derived
 from clickloop.errors import BadRecord
-from clickloop.features import Fields, Hasher
+from clickloop.features import Fields
 from clickloop.history import NO_HISTORY
 from clickloop.kafka_config import Encoding
 from clickloop.records import Auction, Page
@@ -25,13 +25,13 @@ _CHUNK = 25  # pages that are taken through each step together
 
 
 class Intake:
-    def __init__(self, config: Config, encoding: Encoding) -> None:
+    def __init__(self, config: Config, encoding: Encoding, ads: type[AdHasher] = AdHasher) -> None:
         fields = Fields.of(config.features)
         self._history_age = config.join.history_age
         self._fields = str(fields)
         self._encoding = encoding
-        self._hash_context = Hasher(fields.context)
-        self._hash_ads = AdHasher(fields.ad, encoding)
+        self._hash_context = ads.hasher(fields.context)
+        self._hash_ads = ads(fields.ad, encoding)
         self._decode_page = events.Decoder(events.Impression, encoding)
         self._decode_click = events.Decoder(events.Click, encoding)
 

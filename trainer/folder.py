@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import uuid
-from collections.abc import Buffer, Iterator
+from collections.abc import Buffer, Iterable, Iterator
 from pathlib import Path
 
 import fsspec
@@ -40,13 +40,13 @@ class Folder:
             return bytes(self._files.cat_file(f"{self._root}/{path}"))
         return None
 
-    def write(self, path: str, data: Buffer) -> None:
+    def write(self, path: str, *parts: Buffer) -> None:
         with self._naming("write", path):
             if self.local:
-                _draft(self.local / path, data).replace(self.local / path)
+                _draft(self.local / path, parts).replace(self.local / path)
                 _sync(self.local / path)
             else:
-                self._files.pipe_file(f"{self._root}/{path}", bytes(data))
+                self._files.pipe_file(f"{self._root}/{path}", b"".join(parts))
 
     def create(self, path: str, data: bytes) -> bool:
         """Returns false, and writes nothing, if the file is there already."""
@@ -75,13 +75,13 @@ class Folder:
             raise kind(f"cannot {action} {self.url}/{path}: {error}") from None
 
 
-def _draft(path: Path, data: Buffer) -> Path:
+def _draft(path: Path, parts: Iterable[Buffer]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(
         f".{path.name}.{uuid.uuid4().hex if path.suffix == '.json' else 0}.draft"
     )
     with draft.open("wb") as file:
-        file.write(data)
+        file.writelines(parts)
         file.flush()
         os.fsync(file.fileno())
     return draft

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Buffer, Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +22,15 @@ from trainer.distributed.shares import Outline, Share
 from trainer.key_fields import Census, choose_key_fields, wants_key_fields
 from trainer.learner import Learner
 from trainer.level import Level
-from trainer.manifest import COUNTERS, SAMPLE, Manifest, weights_file
+from trainer.manifest import COUNTERS, SAMPLE, Files, Manifest, weights_file
 from trainer.models import check_backbone
 from trainer.sample import Sampler
 from trainer.steps import Logits, choose_device, steps_on
 from trainer.tensor_file import tensor_file
+
+# Once it has freed a block this large, glibc keeps a step's memory for the next step, where it
+# would otherwise hand it back and fault it in again.
+_LARGE_BLOCK = 31 * 2**20
 
 _log = logging.getLogger("clickloop")
 
@@ -45,6 +48,7 @@ class Lineup:
         self._ranks = ranks
         torch.set_num_threads(config.train.threads)
         torch.set_flush_denormal(True)
+        bytes(_LARGE_BLOCK)
         self.device = choose_device(config.train)
         for name in config.models:
             check_backbone(config.model_named(name).backbone)
@@ -118,22 +122,17 @@ class Lineup:
     def _on_device(self, batch: Batch) -> Batch:
         return batch.map(lambda array: torch.from_numpy(array).to(self.device))
 
-    def snapshot(self) -> dict[str, Callable[[], Buffer]]:
-        """Copies all that a version holds. Each file's bytes can then be made on any thread.
-
-        Every rank takes part, but only the first gets the files.
-        """
-        files: dict[str, Callable[[], Buffer]] = {
-            SAMPLE: partial(encode, self._sampler.sample(self._ranks))
-        }
+    def snapshot(self) -> Files:
+        """Copies all that a version holds. Every rank takes part, but only the first gets it."""
+        files: dict[str, list[Buffer]] = {SAMPLE: [encode(self._sampler.sample(self._ranks))]}
         shifts, self.level = self.level.shifts(self._score_by_rank), Level()
         if not self._ranks.first:
             return {}
         for (name, learner), shift in zip(self.learners.items(), shifts, strict=True):
             tensors = learner.tensors() | {"dense/level": torch.tensor(shift, dtype=torch.float32)}
-            files[weights_file(name)] = partial(tensor_file, tensors)
+            files[weights_file(name)] = tensor_file(tensors)
         if self._counters:
-            files[COUNTERS] = partial(tensor_file, self._counters.arrays())
+            files[COUNTERS] = tensor_file(self._counters.arrays())
         return files
 
     def key_fields(self) -> dict[str, tuple[int, ...]]:

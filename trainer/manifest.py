@@ -1,5 +1,6 @@
 """What is recorded about a version, beside its weights."""
 
+from collections.abc import Buffer, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -10,6 +11,9 @@ from trainer.blueprint import Blueprint
 from trainer.guard import ClickRate
 
 COUNTERS, SAMPLE = "ad-counters.safetensors", "sample.msgpack"
+
+Files = Mapping[str, Sequence[Buffer]]
+"""A version's files by name, each in parts that need never be copied together."""
 
 PageKey = tuple[int, str]
 """A page's time and request id: the order in which pages leave the join."""

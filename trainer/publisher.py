@@ -3,14 +3,14 @@
 import contextlib
 import logging
 import time
-from collections.abc import Buffer, Callable, Mapping
+from collections.abc import Buffer, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from clickloop.config import TrainConfig
 from trainer import metrics
 from trainer.distributed.ranks import Ranks
 from trainer.folder import Unreachable
-from trainer.manifest import Manifest
+from trainer.manifest import Files, Manifest
 from trainer.registry import Registry
 
 _PATIENCE = 300.0  # seconds, with an object store that does not answer
@@ -41,17 +41,17 @@ class Publisher:
         if writing:
             writing.result()
 
-    def start(self, manifest: Manifest, files: Mapping[str, Callable[[], Buffer]]) -> None:
+    def start(self, manifest: Manifest, files: Files) -> None:
         self.wait()
         self.last_version = manifest.version
         if self._writes:
             self._writing = self._thread.submit(self._write, manifest, dict(files))
 
-    def _write(self, manifest: Manifest, files: dict[str, Callable[[], Buffer]]) -> None:
+    def _write(self, manifest: Manifest, files: dict[str, Sequence[Buffer]]) -> None:
         started = time.monotonic()
         while True:
             try:
-                self._registry.publish(manifest, ((name, make()) for name, make in files.items()))
+                self._registry.publish(manifest, files)
                 break
             except Unreachable as error:
                 if not self.live or time.monotonic() - started > _PATIENCE:

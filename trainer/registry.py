@@ -9,10 +9,9 @@ shares/                   what replay's consumers pass each other during a trial
 """
 
 import contextlib
-from collections.abc import Buffer, Iterable
 
 import msgspec
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from clickloop.config import Config
 from clickloop.duration import UNITS, wall_time
@@ -20,7 +19,7 @@ from clickloop.errors import ClickloopError, require
 from clickloop.records import unreadable
 from clickloop.verdict import Verdict
 from trainer.folder import Folder
-from trainer.manifest import Manifest
+from trainer.manifest import Files, Manifest
 from trainer.orders import Orders, Pointer, Rewind
 
 _RECORDS = 5000  # versions whose manifests and verdicts outlive their files
@@ -88,14 +87,17 @@ class Registry:
             raise DamagedVersion(f"{self.url}/{path} does not match its checksum")
         return data
 
-    def publish(self, manifest: Manifest, files: Iterable[tuple[str, Buffer]]) -> None:
+    def publish(self, manifest: Manifest, files: Files) -> None:
         """Stores a version's files, and fills in the manifest's checksums."""
         path = f"manifests/{manifest.version:06}.json"
         taken = f"another trainer has published version {manifest.version} in {self.url}"
         require(self.folder.read(path) is None, taken)
-        for name, data in files:
-            self.folder.write(f"versions/{manifest.version:06}/{name}", data)
-            manifest.checksums[name] = xxh3_128_hexdigest(data)
+        for name, parts in files.items():
+            self.folder.write(f"versions/{manifest.version:06}/{name}", *parts)
+            digest = xxh3_128()
+            for part in parts:
+                digest.update(part)
+            manifest.checksums[name] = digest.hexdigest()
         require(self.folder.create(path, _json(manifest)), taken)
 
     def prune(self, keep: int, days: int) -> None:

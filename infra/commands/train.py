@@ -47,7 +47,7 @@ def _train(config: Config, arguments: Namespace, registry: Registry, ranks: Rank
             before = max(registry.versions(), default=0)
         if arguments.files:
             reject = stack.enter_context(rejects) if ranks.first else RejectTally()
-            logs = read_logs(config, arguments, reject)
+            logs = read_logs(config, arguments, reject, hashed=True)
             require_clicks(logs)
         signals = Signals(arguments.drain)
 

@@ -1,16 +1,20 @@
 """Picks the features of contexts, or of ads, out of a table."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from itertools import repeat
 from typing import Any
 
 import msgspec
 
 from clickloop.config import FeatureKind
+from clickloop.errors import ClickloopError
 from clickloop.source_config import SourceConfig
 from stream.files.cells import NULL, parse_list, parse_number, unpacked
+from stream.files.hashed import ColumnHasher
 from stream.files.table import Column, Table, each
+
+_FEW = 8
 
 
 class FeatureColumns:
@@ -20,8 +24,12 @@ class FeatureColumns:
         paths: Mapping[str, str],
         source: SourceConfig,
         also_keys: Set[str],
+        hashed: Sequence[str],
     ) -> None:
-        """`also_keys` are the names that an event has for keys of its own, such as `price`."""
+        """`also_keys` are the names that an event has for keys of its own, such as `price`.
+
+        If the features may be `hashed`, that is their side of the field list.
+        """
         self._paths = {name: paths.get(name, name) for name in kinds}
         self.columns = list(self._paths.values())
         self._also_keys = also_keys & set(kinds)
@@ -30,6 +38,9 @@ class FeatureColumns:
             for name, kind in kinds.items()
             if kind in ("number", "set")
         }
+        # The join hashes an ad once, however many rows show it: better for a few fields, or a text.
+        gainful = len(hashed) > _FEW and "text" not in kinds.values()
+        self._hash = ColumnHasher(hashed, self._parsers) if gainful else None
         self._struct: Any = None  # which is encoded as a map is, and made far sooner
         with contextlib.suppress(ValueError):  # for a name that JSON must escape
             fields = {f"f{place}": name for place, name in enumerate(kinds)}
@@ -46,6 +57,9 @@ class FeatureColumns:
             # An ad's own `price` is what it paid, and not that feature.
             pairs = zip(found[name], maps, strict=True)
             found[name] = [cell if own is None else None for cell, own in pairs]
+        if self._hash and not maps:
+            with contextlib.suppress(ClickloopError, TypeError):  # or the values will do
+                return self._hash(found, len(rows))
         for name, parse in self._parsers.items():
             if name in found:
                 found[name] = each(parse, found[name])

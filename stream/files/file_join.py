@@ -11,6 +11,7 @@ from clickloop.duration import Duration
 from clickloop.events import CLICKS, PAGES
 from clickloop.history import History
 from clickloop.records import Auction, Reject
+from stream.files.hashed import FileAdHasher
 from stream.files.logs import Event
 from stream.history import Histories
 from stream.intake import Intake
@@ -23,7 +24,7 @@ _decode = msgspec.msgpack.Decoder(History).decode
 
 class FileJoin:
     def __init__(self, config: Config, reject: Callable[[Reject], None]) -> None:
-        self._intake = Intake(config, "json")
+        self._intake = Intake(config, "json", FileAdHasher)
         # With no times, a click comes with its page, and no window of pages need be held.
         settings = config.join if config.source.time else replace(config.join, window=Duration(0))
         self._join = Join(settings, Histories(settings))

@@ -41,6 +41,7 @@ class Logs:
     clicks: Sequence[str] = ()
     cut: Cut = EVERYTHING
     head: int | None = None  # the most rows to read of each file
+    hashed: bool = False  # whether features' ids will do in place of their values
 
 
 class SortedLogs:
@@ -61,7 +62,7 @@ class SortedLogs:
             'these logs have no times to cut by, as source.time is ""',
         )
         self._config, self._logs, self._watch = config, logs, watch
-        self._source = Source(config.source, config.features)
+        self._source = Source(config.source, config.features, logs.hashed)
         self._on_reject = reject
         self._whole = WholePages(config, self._reject)
         self._pages, self._clicks, self._left_out = Stage(), Stage(), Stage()

@@ -12,6 +12,7 @@ import msgspec
 from clickloop.config import FeaturesConfig
 from clickloop.errors import BadRecord, ClickloopError
 from clickloop.events import CLICKS, PAGES, milliseconds, user_text
+from clickloop.features import Fields
 from clickloop.sifting import sift
 from clickloop.source_config import SourceConfig
 from stream.files import written
@@ -73,7 +74,10 @@ def reason(fault: Exception) -> str:
 class Source:
     """It gives each row's event or, for one that makes none, the fault."""
 
-    def __init__(self, source: SourceConfig, features: FeaturesConfig) -> None:
+    def __init__(
+        self, source: SourceConfig, features: FeaturesConfig, hashed: bool = False
+    ) -> None:
+        """With `hashed`, events may hold their features as `stream.files.hashed` says."""
         self._source = source
         names: tuple[str, ...] = (
             "request_id",
@@ -98,10 +102,13 @@ class Source:
             for name in getattr(features, side)
         }
         also_keys = {n for n in ("campaign", *NUMBERS) if getattr(source, n) == n} - set(source.ad)
-        self._context = FeatureColumns(features.context, source.context, source, also_keys)
+        fields = Fields.of(features) if hashed else Fields((), ())
+        self._context = FeatureColumns(
+            features.context, source.context, source, also_keys, fields.context
+        )
         self.unchanged = source == _DEFAULTS  # if so, a row may be an event already
         self._wanted = self.wanted()
-        of_ads = FeatureColumns(features.ad, source.ad, source, also_keys)
+        of_ads = FeatureColumns(features.ad, source.ad, source, also_keys, fields.ad)
         self._ads = ShownAds(source, of_ads, self._wanted)
         self._anonymous = set(map(str, source.anonymous))
         self._zone = UTC if source.time_zone == "UTC" else ZoneInfo(source.time_zone)

@@ -13,6 +13,7 @@ from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject
 from clickloop.sifting import sift
 from stream.arrivals import Arrival, ClickArrival, PageArrival
+from stream.files.hashed import FileAdHasher
 from stream.files.stage import PART, Staged
 from stream.files.written import decode_event
 from stream.intake import Intake
@@ -35,7 +36,7 @@ class WholePages:
 
     def __init__(self, config: Config, reject: Callable[[Reject], None]) -> None:
         self._window = config.join.window
-        self._intake = Intake(config, "json")
+        self._intake = Intake(config, "json", FileAdHasher)
         self._reject = reject
         self.repeated_rows = 0
 

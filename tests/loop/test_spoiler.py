@@ -16,7 +16,7 @@ def test_the_spoiled_version_stays_the_newest_and_keeps_its_files_until_it_is_ju
     Scoreboard(1, spoiled=2).write(tmp_path)
     for version in range(1, 6):
         facts = (0, {}, Position(), 0, {}, [], ClickRate(), {}, 0)
-        trainer.publish(Manifest(3, version, None, *facts), [("m.safetensors", weights)])
+        trainer.publish(Manifest(3, version, None, *facts), {"m.safetensors": [weights]})
         trainer.prune(1, 0)
     assert judge.versions() == judge.kept() == [1, 2]
     sound = [judge.file(own, "m.safetensors") == weights for own in trainer.manifests()]

@@ -161,7 +161,7 @@ def test_the_registry_shows_an_old_champion_and_withheld_verdicts(tmp_path):
     def judge(version, outcome, hours_ago=0, **evidence):
         published = int(time.time() - 3600 * hours_ago) * 1000
         facts = (published, {}, Position(), 0, {}, [], ClickRate(), {}, 0)
-        registry.publish(Manifest(2, version, None, *facts), [])
+        registry.publish(Manifest(2, version, None, *facts), {})
         verdict = Verdict(1, f"dstn/{version}", "", outcome, "why", 0, Evidence(**evidence))
         registry.record(version, [verdict])
         if outcome == "promote":

@@ -164,7 +164,7 @@ def test_a_damaged_version_is_refused_until_it_is_mended(folder, stock, monkeypa
         else:
             tensors["values/embeddings"][7, 0] = np.nan
         paths[1].unlink()
-        registry.publish(manifest, [("dstn.safetensors", safetensors.torch.save(tensors))])
+        registry.publish(manifest, {"dstn.safetensors": [safetensors.torch.save(tensors)]})
     elif damage == "gone":
         paths[0].unlink()
     else:

@@ -14,7 +14,7 @@ def test_safetensors_reads_every_kind_of_array_back():
         "transposed": np.arange(6).reshape(2, 3).T,
         "torch's": torch.arange(5, dtype=torch.int32),
     }
-    found = safetensors.numpy.load(bytes(tensor_file(arrays)))
+    found = safetensors.numpy.load(b"".join(tensor_file(arrays)))
     assert found.keys() == arrays.keys()
     for name, array in arrays.items():
         np.testing.assert_array_equal(found[name], np.asarray(array), strict=True)
