@@ -73,7 +73,7 @@ def _check(model: str, shape: Shape) -> float:
     Rounding can tip a ReLU, after which two runs drift apart, so each step starts them level.
     """
     ours, theirs = (_learner(model, shape, device) for device in (_CUDA, _CPU))
-    on_gpu, on_cpu = GraphSteps([ours]), EagerSteps([theirs], _CPU)
+    on_gpu, on_cpu = GraphSteps([ours]), EagerSteps([theirs])
     collate, pages, gaps = Collator(shape.blueprint()), shape.pages(1000), []
     for step in range(8):
         ours.load(theirs.tensors())

@@ -6,7 +6,7 @@ Serving, training and replay all go through `Counters.values`, so they agree.
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ _TAGS = np.array(TAGS)
 _VALUE_MASK = 2**VALUE_BITS - 1
 
 _span = attrgetter("time", "since")
+_recent = attrgetter("past.unclicked.recent", "past.clicked.recent")
 _compile = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
@@ -50,13 +51,30 @@ class Entries(NamedTuple):
     clicked: NDArray[np.uint32]  # the short keys of the ads that each page's user had clicked
 
 
+class _Pasts(NamedTuple):
+    """Of some pages."""
+
+    times: Ints  # [pages, 2]: its time, and `since`
+    entries: NDArray[np.uint32]  # [any, 2]: a short key and a second, as in `Showings.recent`
+    starts: Ints  # of a page's showings in `entries`, of its clicks, of the next page's, and so on
+
+    @classmethod
+    def of(cls, pages: Sequence[Page]) -> "_Pasts":
+        times = np.fromiter(chain.from_iterable(map(_span, pages)), np.int64, 2 * len(pages))
+        recent = list(chain.from_iterable(map(_recent, pages)))
+        entries = np.frombuffer(b"".join(recent), "<u4").reshape(-1, 2)
+        return cls(times.reshape(-1, 2), entries, _lengths([b"", *recent]).cumsum() // 8)
+
+
 def shown_entries(pages: Sequence[Page]) -> Entries:
-    times, sizes = _times(pages), _lengths(page.labels for page in pages)
-    labels = np.frombuffer(b"".join([page.labels for page in pages]), np.uint8)
-    keys = ad_keys([page.ads for page in pages])
-    recent, starts = _joined([page.past.clicked.recent for page in pages])
-    counts, clicked = _clicks_before(times, sizes, recent, starts)
-    return Entries(np.column_stack([times[:, 0].repeat(sizes), keys, labels, counts]), clicked)
+    return _entries(pages, _Pasts.of(pages), ad_keys([page.ads for page in pages]))[0]
+
+
+def _entries(pages: Sequence[Page], pasts: _Pasts, keys: Ints) -> tuple[Entries, Ints]:
+    """With each page's number of ads."""
+    labels = [page.labels for page in pages]
+    sizes, joined = _lengths(labels), np.frombuffer(b"".join(labels), np.uint8)
+    return Entries(*_shown_and_clicked(*pasts, sizes, keys, joined)), sizes
 
 
 def ids_of(values: Ints) -> Ints:
@@ -103,13 +121,14 @@ class Counters:
 
     def derive(self, pages: Sequence[Page]) -> Ints:
         """Takes in the next pages, and gives the ids [ads, `DERIVED`] of their shown ads."""
-        self.add(entries := shown_entries(pages))
-        keys = entries.shown[:, 1].copy()
-        ids = ids_of(self.values(pages, keys, _lengths(page.labels for page in pages)))
         packed = np.frombuffer(b"".join([page.ads for page in pages]), "<i8")
-        tags = packed & ~_VALUE_MASK
+        tags, pasts = packed & ~_VALUE_MASK, _Pasts.of(pages)
+        keys = packed[firsts := tags.view(np.uint64) == _AD_TAG << VALUE_BITS]
+        entries, sizes = _entries(pages, pasts, keys)
+        self.add(entries)
+        ids = ids_of(self._values(pasts, keys, sizes))
         if len(logged := np.flatnonzero(tags == TAGS[0])):  # by a server, which then has the say
-            ads = (tags.view(np.uint64) >> VALUE_BITS == _AD_TAG).cumsum()[logged] - 1
+            ads = firsts.cumsum()[logged] - 1
             own = packed.take(logged[:, None] + np.arange(len(DERIVED)), mode="clip")
             ids[ads] = np.where(own & ~_VALUE_MASK == _TAGS, own, ids[ads])  # it may log fewer
         return ids
@@ -119,11 +138,12 @@ class Counters:
 
         With nothing added since `count_all`, this changes nothing.
         """
-        times, out = _times(pages), np.empty((len(keys), len(DERIVED)), np.int64)
-        recent = [ads.recent for page in pages for ads in (page.past.unclicked, page.past.clicked)]
-        entries, starts = _joined(recent)
-        self._fill(times, sizes, keys, entries, starts, out)
-        _of_users(times, sizes, keys, entries, starts, out)
+        return self._values(_Pasts.of(pages), keys, sizes)
+
+    def _values(self, pasts: _Pasts, keys: Ints, sizes: Ints) -> Ints:
+        out = np.empty((len(keys), len(DERIVED)), np.int64)
+        self._fill(*pasts, sizes, keys, out)
+        _of_users(*pasts, sizes, keys, out)
         return out
 
     def _fill(self, *pages: NDArray[Any]) -> None:
@@ -135,8 +155,8 @@ class Counters:
     def count_all(self) -> None:
         """For a server, whose requests all come after the windows of these pages."""
         never, none = np.full((1, 2), 2**62), np.empty((0, len(DERIVED)), np.int64)
-        sizes = np.zeros(1, np.int64)
-        self._fill(never, sizes, sizes[:0], *_joined([b"", b""]), none)
+        zeros = np.zeros(3, np.int64)
+        self._fill(never, _Pasts.of([]).entries, zeros, zeros[:1], zeros[:0], none)
         self._shown.make_room(0)
         self._clicked.make_room(0)
 
@@ -173,16 +193,6 @@ class Counters:
             self._shown.add(np.pad(shown, ((0, 0), (0, 1))))
 
 
-def _times(pages: Sequence[Page]) -> Ints:
-    return np.fromiter(chain.from_iterable(map(_span, pages)), np.int64).reshape(-1, 2)
-
-
-def _joined(recent: Sequence[bytes]) -> tuple[NDArray[np.uint32], Ints]:
-    """The short key and the second of each ad in some `Showings.recent`, and where each starts."""
-    entries = np.frombuffer(b"".join(recent), "<u4").reshape(-1, 2)
-    return entries, np.array([0, *accumulate(len(own) // 8 for own in recent)])
-
-
 def _lengths(parts: Any) -> Ints:
     return np.fromiter(map(len, parts), np.int64)
 
@@ -198,24 +208,29 @@ def _keys_seen(entries: Any, times: Ints) -> Any:
 
 
 @_compile
-def _clicks_before(times: Ints, sizes: Ints, entries: Any, starts: Ints) -> tuple[Ints, Any]:
-    """The last column of `Entries.shown`, and `Entries.clicked`."""
-    counts, clicked = np.full(sizes.sum(), _SAME_PAGE), np.empty(len(entries), np.uint32)
+def _shown_and_clicked(
+    times: Ints, entries: Any, starts: Ints, sizes: Ints, keys: Ints, labels: Any
+) -> tuple[Ints, Any]:
+    """The two parts of `Entries`."""
+    shown, clicked = np.empty((len(keys), 4), np.int64), np.empty(len(entries), np.uint32)
     k = end = 0
     for page in sizes.nonzero()[0]:
-        own = _keys_seen(entries[starts[page] : starts[page + 1]], times[page])
-        clicked[end : end + len(own)], counts[k] = own, len(own)
-        k, end = k + sizes[page], end + len(own)
-    return counts, clicked[:end]
+        own = _keys_seen(entries[starts[2 * page + 1] : starts[2 * page + 2]], times[page])
+        clicked[end : end + len(own)], end = own, end + len(own)
+        for place in range(sizes[page]):
+            shown[k, 0], shown[k, 1], shown[k, 2] = times[page, 0], keys[k], labels[k]
+            shown[k, 3] = _SAME_PAGE if place else len(own)
+            k += 1
+    return shown, clicked[:end].copy()
 
 
 @_compile
 def _of_ads(
     times: Ints,
-    sizes: Ints,
-    ads: Ints,
     entries: Any,
     starts: Ints,
+    sizes: Ints,
+    ads: Ints,
     out: Ints,
     lag: int,
     pending: tuple[Ints, Any],
@@ -255,7 +270,7 @@ def _of_ads(
 
 
 @_compile
-def _of_users(times: Ints, sizes: Ints, ads: Ints, entries: Any, starts: Ints, out: Ints) -> None:
+def _of_users(times: Ints, entries: Any, starts: Ints, sizes: Ints, ads: Ints, out: Ints) -> None:
     """Fills the user's columns of `out`, from each page's recent showings and then its clicks."""
     k = 0
     for page in range(len(sizes)):

@@ -21,7 +21,7 @@ from trainer.distributed.ranks import ALONE, Ranks
 from trainer.distributed.shares import Outline, Share
 from trainer.key_fields import Census, choose_key_fields, wants_key_fields
 from trainer.learner import Learner
-from trainer.level import Level
+from trainer.level import Learned, Level
 from trainer.manifest import COUNTERS, SAMPLE, Files, Manifest, weights_file
 from trainer.models import check_backbone
 from trainer.sample import Sampler
@@ -38,7 +38,7 @@ _log = logging.getLogger("clickloop")
 class Scores(NamedTuple):
     logits: Logits  # of the examples that a step learned, on any rank
     labels: Ints
-    batch: Batch  # this rank's part of them
+    batch: Learned
     of_all: NDArray[np.float32] | None  # the logits with no non-click left out, if asked for
 
 
@@ -84,10 +84,10 @@ class Lineup:
     def learn(self, pages: Sequence[Page], learned: int, score_all: bool = False) -> Scores:
         """`learned` counts the examples before these, and seeds the sampling of non-clicks."""
         share = Share.of(pages)
-        derived = self._counters.derive(pages)[share.own] if self._counters else None
-        pages = [page for page in pages if type(page) is not Outline]
-        batch, of_all = self._collate(pages, derived), None
-        self._sampler.add(pages, derived, len(share.own))
+        derived = self._counters.derive(pages) if self._counters else None
+        own = _own(pages, derived, share)
+        batch, kept, of_all = self._collate(*own), np.ones_like(share.own), None
+        self._sampler.add(*own, len(share.own))
         if self._choosing:
             self._census.add(batch, len(share.own))
         if self._config.negatives < 1:
@@ -97,7 +97,7 @@ class Lineup:
             kept[(draws + share.labels).argmin()] = True  # one at least, to stand for the rest
             batch = batch.select(kept[share.own], len(self._shared.target_fields))
             share = Share(share.labels[kept], share.own[kept])
-        return Scores(self._step(batch, share), share.labels, batch, of_all)
+        return Scores(self._step(batch, share), share.labels, Learned(pages, derived, kept), of_all)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> NDArray[np.float32]:
@@ -113,7 +113,10 @@ class Lineup:
         logits[:, share.own] = self.score(batch)
         return self._ranks.sum(torch.from_numpy(logits)).numpy()
 
-    def _score_by_rank(self, batch: Batch) -> NDArray[np.float32]:
+    def _score_by_rank(self, learned: Learned) -> NDArray[np.float32]:
+        share = Share.of(learned.pages)
+        batch = self._collate(*_own(learned.pages, learned.derived, share))
+        batch = batch.select(learned.kept[share.own], len(self._shared.target_fields))
         parts = self._ranks.gather(self.score(batch).tobytes(), bytes)
         return np.hstack(
             [np.frombuffer(part, np.float32).reshape(len(self.learners), -1) for part in parts]
@@ -181,3 +184,11 @@ class Lineup:
         self.narrow(key_fields)
         if self._counters and COUNTERS in files:
             self._counters = Counters.read(files[COUNTERS], self._lag)
+
+
+def _own(
+    pages: Sequence[Page], derived: Ints | None, share: Share
+) -> tuple[list[Page], Ints | None]:
+    """This rank's pages, and their examples' derived ids."""
+    own = [page for page in pages if type(page) is not Outline]
+    return own, derived if derived is None or len(own) == len(pages) else derived[share.own]

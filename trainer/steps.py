@@ -23,18 +23,17 @@ def choose_device(config: TrainConfig) -> torch.device:
 
 
 def steps_on(device: torch.device, learners: Sequence[Learner]) -> Callable[[Batch], Logits]:
-    return GraphSteps(learners) if device.type == "cuda" else EagerSteps(learners, device)
+    return GraphSteps(learners) if device.type == "cuda" else EagerSteps(learners)
 
 
 class EagerSteps:
-    def __init__(self, learners: Sequence[Learner], device: torch.device) -> None:
+    def __init__(self, learners: Sequence[Learner]) -> None:
         self._learners = learners
-        self._device = device
 
     def __call__(self, batch: Batch) -> Logits:
-        batch = batch.map(lambda array: torch.from_numpy(array).to(self._device))
+        batch = batch.map(torch.from_numpy)
         logits = torch.stack([learner.step(batch) for learner in self._learners])
-        return lambda: logits.cpu().numpy()
+        return logits.numpy
 
 
 class _Transfer:

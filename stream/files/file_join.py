@@ -9,8 +9,9 @@ import msgspec
 from clickloop.config import Config
 from clickloop.duration import Duration
 from clickloop.events import CLICKS, PAGES
-from clickloop.history import History
+from clickloop.history import NO_HISTORY, History
 from clickloop.records import Auction, Reject
+from stream.arrivals import NO_PAST
 from stream.files.hashed import FileAdHasher
 from stream.files.logs import Event
 from stream.history import Histories
@@ -58,14 +59,18 @@ class FileJoin:
 
     def _collect(self) -> Iterator[Auction]:
         join = self._join
-        for page in join.finished:
+        first = self.counts["pages"] + 1
+        self.counts["pages"] += len(join.finished)
+        self.counts["examples"] += sum([len(page.labels) for page in join.finished])
+        for sequence, page in enumerate(join.finished, first):
             body, past = page.body, page.past
             assert isinstance(body, Auction) and isinstance(past, bytes)
-            self.counts["pages"] += 1
-            self.counts["examples"] += len(page.labels)
             out = body.page
-            out.ad_ids, out.past = list(out.ad_ids), _decode(past)
-            out.labels, out.sequence = page.labels, self.counts["pages"]
+            out.ad_ids, out.past = (
+                list(out.ad_ids),
+                NO_HISTORY if past is NO_PAST else _decode(past),
+            )
+            out.labels, out.sequence = page.labels, sequence
             yield body
         for reject in join.rejects:
             self._reject(reject)

@@ -22,7 +22,7 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 def check_against_the_cpu(made, batches):
     ours, theirs = (Learner(made, TrainConfig(), device) for device in (CUDA, CPU))
-    on_gpu, on_cpu = GraphSteps([ours]), EagerSteps([theirs], CPU)
+    on_gpu, on_cpu = GraphSteps([ours]), EagerSteps([theirs])
     for examples in batches:
         same(on_gpu(examples)(), on_cpu(examples)(), 1e-3)
     same(on_gpu(batches[0])(), on_cpu(batches[0])(), 1e-3)
@@ -67,7 +67,7 @@ def test_gradients_that_go_through_nccl_are_learned_as_on_the_cpu(monkeypatch):
         monkeypatch.setenv(name, str(value))
     ours, theirs = (Learner(blueprint("dstn_with_hcnet"), TrainConfig(), d) for d in (CUDA, CPU))
     with joined(TrainConfig(device="cuda")) as group:
-        on_gpu, on_cpu = SharedSteps([ours], CUDA, group), EagerSteps([theirs], CPU)
+        on_gpu, on_cpu = SharedSteps([ours], CUDA, group), EagerSteps([theirs])
         for start in (0, 30, 0):
             examples = COLLATE(PAGES[start : start + 30])
             share = Share(examples.labels, np.ones(len(examples.labels), bool))
