@@ -17,6 +17,8 @@ KEY_BYTES = 4  # the start of an ad's packed id
 SECONDS = struct.Struct("<I")
 RECENT_BYTES = RECENT * (KEY_BYTES + SECONDS.size)
 
+_time, _MARK_BYTES, _ALL = struct.Struct(">q").unpack_from, MARK.size, slice(None)
+
 
 class Showings(msgspec.Struct, array_like=True, gc=False):
     """Ads, newest first, as columns."""
@@ -32,8 +34,8 @@ class Showings(msgspec.Struct, array_like=True, gc=False):
     def between(self, start: int, end: int) -> slice:
         """The ads from time `start` to just before `end`."""
         marks = self.marks
-        if not marks or (marks < MARK.pack(end, 0) and marks[-MARK.size :] >= MARK.pack(start, 0)):
-            return slice(None)
+        if not marks or (_time(marks)[0] < end and _time(marks, -_MARK_BYTES)[0] >= start):
+            return _ALL
         times = self.times()
         return slice(sum(time >= end for time in times), sum(time >= start for time in times))
 

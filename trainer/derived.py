@@ -5,6 +5,7 @@ Serving, training and replay all go through `Counters.values`, so they agree.
 """
 
 import math
+import mmap
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -112,9 +113,9 @@ class Counters:
 
     def __init__(self, lag: int, rows: int = _ROWS) -> None:
         self._lag = lag
-        self._keys = np.zeros(rows, np.int64)
-        self._rows = np.zeros((rows + 1, ad_table.WIDTH))
-        self._vectors = np.zeros((rows + 1, tastes.WIDTH), np.float32)
+        self._keys = _blank(np.int64, rows)
+        self._rows = _blank(np.float64, rows + 1, ad_table.WIDTH)
+        self._vectors = _blank(np.float32, rows + 1, tastes.WIDTH)
         # The `Entries` that have yet to be counted, oldest first.
         self._shown = _Queue(np.empty((0, 4), np.int64))
         self._clicked = _Queue(np.empty(0, np.uint32))
@@ -191,6 +192,12 @@ class Counters:
             self.add(Entries(shown, arrays["clicked"]))
         else:  # of a manifest of format 2, which knows no tastes
             self._shown.add(np.pad(shown, ((0, 0), (0, 1))))
+
+
+def _blank(kind: type[np.number], *shape: int) -> NDArray[Any]:
+    """Zeros in small pages: in NumPy's huge ones, a hundred ads would bring in the whole table."""
+    memory = mmap.mmap(-1, math.prod(shape) * kind().itemsize, mmap.MAP_PRIVATE)
+    return np.frombuffer(memory, kind).reshape(shape)
 
 
 def _lengths(parts: Any) -> Ints:

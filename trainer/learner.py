@@ -14,6 +14,7 @@ from clickloop.config import TrainConfig
 from trainer.batch import Batch
 from trainer.blueprint import Blueprint
 from trainer.kernels import Step
+from trainer.memory import widen_heap
 from trainer.models import build
 
 _EXPLOSION = 100.0  # times the recent peak of the gradient's norm
@@ -24,6 +25,7 @@ _OFFSET_MEMORY = 800.0  # clicks, about
 
 class Learner:
     def __init__(self, blueprint: Blueprint, config: TrainConfig, device: torch.device) -> None:
+        widen_heap()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
             self.model = build(blueprint).to(device)

@@ -28,10 +28,6 @@ from trainer.sample import Sampler
 from trainer.steps import Logits, choose_device, steps_on
 from trainer.tensor_file import tensor_file
 
-# Once it has freed a block this large, glibc keeps a step's memory for the next step, where it
-# would otherwise hand it back and fault it in again.
-_LARGE_BLOCK = 31 * 2**20
-
 _log = logging.getLogger("clickloop")
 
 
@@ -48,7 +44,6 @@ class Lineup:
         self._ranks = ranks
         torch.set_num_threads(config.train.threads)
         torch.set_flush_denormal(True)
-        bytes(_LARGE_BLOCK)
         self.device = choose_device(config.train)
         for name in config.models:
             check_backbone(config.model_named(name).backbone)

@@ -2,24 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from trainer.batch import Bags
 from trainer.kernels import GRADIENT, SUM, Crosses, Kernels, Step, kernels
 from trainer.kernels.touched import in_use
-
-_CACHE_LINE = 16  # floats
-
-
-def _zeros(rows: int, width: int, device: torch.device) -> Tensor:
-    if device.type != "cpu":
-        return torch.zeros(rows, width, device=device)
-    # NumPy's zeros cost nothing until they are written, and lie in huge pages where there are any.
-    memory = np.zeros(rows * width + _CACHE_LINE, np.float32)
-    start = -memory.ctypes.data // 4 % _CACHE_LINE
-    return torch.from_numpy(memory[start : start + rows * width]).view(rows, width)
+from trainer.memory import CACHE_LINE, zeros
 
 
 def _anchor() -> Tensor:
@@ -39,7 +28,7 @@ class Table(nn.Module):
         super().__init__()
         self.pace = pace
         self.dim = dim
-        self.data = _zeros(rows, dim + 1, torch.device("cpu"))
+        self.data = zeros(rows, dim + 1, torch.device("cpu"))
         self.backend = "cpu"
         self._touched: list[Tensor] = []
 
@@ -49,8 +38,8 @@ class Table(nn.Module):
 
     def allocate(self, device: torch.device) -> None:
         """Empties the table, and gives each row room for a gradient."""
-        width = -(-(2 * self.dim + GRADIENT) // _CACHE_LINE) * _CACHE_LINE
-        self.data = _zeros(len(self.data), width, device)
+        width = -(-(2 * self.dim + GRADIENT) // CACHE_LINE) * CACHE_LINE
+        self.data = zeros(len(self.data), width, device)
         self.backend = device.type
 
     def forward(self, bags: Bags, fields: int) -> Tensor:

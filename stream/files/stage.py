@@ -4,6 +4,9 @@ import contextlib
 import heapq
 import itertools
 import sqlite3
+import tempfile
+import weakref
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
@@ -18,6 +21,7 @@ PART, LEFT_OUT = 2, 3
 
 _RUN_BYTES = 2**23
 _BLOCK_BYTES = 2**15  # a merge holds one block of each run
+_INDEX_BYTES = 2**26
 _ROW_BYTES = 300  # of memory, beside a row's data
 
 
@@ -40,18 +44,8 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(lis
 def _on_disk() -> Iterator[None]:
     try:
         yield
-    except sqlite3.OperationalError as error:
+    except (sqlite3.OperationalError, OSError) as error:
         raise ClickloopError(f"cannot sort the logs ({error}): give TMPDIR more room") from None
-
-
-def _temporary(columns: Sequence[str], memory: int) -> sqlite3.Connection:
-    """The table `rows`, in a file that is used once so many bytes of memory are full."""
-    db = sqlite3.connect("")
-    db.execute("pragma page_size = 32768")
-    db.execute("pragma journal_mode = off")
-    db.execute(f"pragma cache_size = -{memory // 1024}")
-    db.execute(f"create table rows ({', '.join(columns)})")
-    return db
 
 
 def in_order(streams: Iterable[Iterable[Staged]]) -> Iterator[Staged]:
@@ -63,8 +57,10 @@ class Stage:
     """Sorts rows by time, in runs that fit in memory. Equal times keep their order."""
 
     def __init__(self) -> None:
-        self._db = _temporary(["block"], _RUN_BYTES)
-        self._starts = [1]  # the first block of each run, and the next block
+        self._file = tempfile.SpooledTemporaryFile(_RUN_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._offsets = array("q", [0])  # of each block, and of the next
+        self._starts = [0]  # the first block of each run, and the next block
         self._last = 2**63  # the time at which the last run ends
         self._new: list[Staged] = []
         self._size = 0
@@ -86,8 +82,12 @@ class Stage:
         step = max(1, len(rows) * _BLOCK_BYTES // self._size)
         starts = range(0, len(rows), step)
         with _on_disk():
-            blocks = ((_encode(rows[start : start + step]),) for start in starts)
-            self._db.executemany("insert into rows values (?)", blocks)
+            self._file.seek(end := self._offsets[-1])
+            for start in starts:
+                self._offsets.append(
+                    end := end + self._file.write(_encode(rows[start : start + step]))
+                )
+            self._file.flush()
         if rows[0].time < self._last:  # or it only lengthens the last run
             self._starts.append(self._starts[-1])
         self._starts[-1] += len(starts)
@@ -96,13 +96,18 @@ class Stage:
     def _blocks_between(self, start: int, end: int) -> Iterator[list[Staged]]:
         with _on_disk():
             for number in range(start, end):
-                found = self._db.execute("select block from rows where rowid = ?", (number,))
-                yield _decode(found.fetchall()[0][0])
+                first, last = self._offsets[number : number + 2]
+                self._file.seek(first)
+                yield _decode(self._file.read(last - first))
 
 
 class PageIndex:
     def __init__(self, pages: Iterable[Staged]) -> None:
-        self._db = _temporary(Staged.__struct_fields__, 2**26)
+        self._db = sqlite3.connect("")  # in a file, once its cache is full
+        self._db.execute("pragma page_size = 32768")
+        self._db.execute("pragma journal_mode = off")
+        self._db.execute(f"pragma cache_size = -{_INDEX_BYTES // 1024}")
+        self._db.execute(f"create table rows ({', '.join(Staged.__struct_fields__)})")
         values = ", ".join("?" * len(Staged.__struct_fields__))
         with _on_disk():
             self._db.executemany(f"insert into rows values ({values})", map(astuple, pages))
