@@ -29,8 +29,8 @@ def read_logs(
     """Cuts the logs as the arguments ask, and shows progress as they are read and then used."""
     given = vars(arguments)
     span = time_span(given.get("cut_since"), given.get("cut_until"), "--since")
-    cut = Cut(*span, given.get("sample") or 1.0)
-    wanted = Logs(arguments.files, arguments.clicks, cut, hashed=hashed)
+    kept = Cut(*span, given.get("sample") or 1.0)
+    wanted = Logs(arguments.files, arguments.clicks, kept, hashed=hashed)
     labels = {"read": "reading", "use": _USES.get(given.get("command", ""), "joining")}
     hidden = given.get("command") == "join" and sys.stdout.isatty()
     logs = SortedLogs(

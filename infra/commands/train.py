@@ -72,7 +72,11 @@ def _train(config: Config, arguments: Namespace, registry: Registry, ranks: Rank
             training.on_scores = stack.enter_context(contextlib.closing(predictions))
         resumed = False
         if arguments.files:
-            names = [f"files {fingerprint}" for fingerprint in logs.fingerprints]
+            names = [f"files/2 {fingerprint}" for fingerprint in logs.fingerprints]
+            if (source := training.position.source).startswith("files "):  # of unhashed features
+                unhashed = read_logs(config, arguments, RejectTally()).fingerprints
+                renamed = {f"files {old}": new for old, new in zip(unhashed, names, strict=True)}
+                training.position.source = renamed.get(source, source)
             resumed = training.position.source == names[-1] and not training.position.floor[0]
             if config.source.time:
                 training.read_from(names[-1])

@@ -2,8 +2,7 @@
 
 import csv
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clickloop.errors import ClickloopError
@@ -57,60 +56,111 @@ def read_delimited(
         return
     delimiters = source.delimiter or DELIMITERS
     delimiter, header, skipped = _layout(path, top, delimiters, columns, wanted, key)
-    names = column_names(header)
     # Tab-separated logs are seldom quoted, and then a quotation mark is just a character.
     quoted = not (delimiter == "\t" and columns) if source.quoted is None else source.quoted
-    reader = split_lines(itertools.chain(top[skipped:], text), delimiter, quoted, strict=True)
-    as_block = partial(_block, path, names, delimiter, dict.fromkeys(source.null))
-    width, next_line = len(names), skipped + 1
-    header = header[:width]
-    suspect = ("", header[0])  # first cells, of a row that may be empty or another header
-    rows: dict[int, list[str]] = {}  # by their first lines
-    try:
-        for cells in reader:
-            first_line, next_line = next_line, skipped + reader.line_num + 1
-            spread = next_line > first_line + 1  # over several lines
-            if len(cells) != width or spread or cells[0].strip(_PADDING) in suspect:
-                values = [cell.strip(_PADDING) for cell in cells]
-                if not any(values) or values[:width] == header:
-                    continue
-                ragged = len(values) < width or any(values[width:])
-                if spread and (ragged or _holds_rows(cells, delimiter, width)):
-                    next_line = first_line
-                    raise csv.Error("a quotation mark takes in the rows below it")
-                if ragged:
-                    yield from as_block(rows)
-                    reason = f"it has {len(values)} cells for {width} columns"
-                    yield Reject(
-                        reason, f"{path} line {first_line}", delimiter.join(cells).encode()
-                    )
-                    continue
-            rows[first_line] = cells
-            if len(rows) == BLOCK_ROWS:
-                yield from as_block(rows)
-    except csv.Error as error:
-        yield from as_block(rows)
-        raise StrayQuote(f"{path} line {next_line}: {error}; {_QUOTES}") from None
-    yield from as_block(rows)
+    rows = _Rows(path, header, delimiter, quoted, source.null, skipped + 1)
+    rest = itertools.chain(top[skipped:], text)
+    while lines := list(itertools.islice(rest, BLOCK_ROWS)):
+        yield from rows.plain(lines) or rows.parsed(lines, rest)
 
 
-def _block(
-    path: str, names: list[str], delimiter: str, nulls: dict[str, None], found: dict[int, list[str]]
-) -> Iterator[Cells]:
-    """Empties `found`."""
-    origins, rows = [f"{path} line {line}" for line in found], list(found.values())
-    found.clear()
-    columns: dict[str, Column] = {}
-    padded = any(map("".join(map("".join, rows)).__contains__, _PADDING))
-    cells: Column
-    for name, cells in zip(names, zip(*rows, strict=False), strict=False):
-        if padded and any(map("".join(cells).__contains__, _PADDING)):
-            cells = list(map(str.strip, cells, itertools.repeat(_PADDING)))
-        columns[name] = (
-            cells if nulls.keys().isdisjoint(cells) else list(map(nulls.get, cells, cells))
-        )
-    if rows:
-        yield Cells(origins, columns, lambda place: delimiter.join(rows[place]).encode())
+class _Rows:
+    """The lines below a header, of which `_line` is the next."""
+
+    def __init__(
+        self,
+        path: str,
+        header: list[str],
+        delimiter: str,
+        quoted: bool,
+        nulls: Iterable[str],
+        line: int,
+    ) -> None:
+        self._path, self._delimiter, self._quoted, self._line = path, delimiter, quoted, line
+        self._names, self._nulls = column_names(header), dict.fromkeys(nulls)
+        self._header = header[: len(self._names)]
+        self._suspect = {"", header[0]}  # first cells, of a row that may be empty or another header
+
+    def plain(self, lines: list[str]) -> list[Cells]:
+        """Nothing, unless each line is a row that only needs cutting at its delimiters."""
+        delimiter, width = self._delimiter, len(self._names)
+        rows = list(map(str.rstrip, lines, itertools.repeat("\r\n")))
+        text = delimiter.join(rows)
+        if (
+            (self._quoted and '"' in text)
+            or delimiter == " "
+            or len(text) > MAX_RECORD_BYTES
+            or set(map(str.count, rows, itertools.repeat(delimiter))) != {width - 1}
+        ):
+            return []
+        cells = text.split(delimiter)
+        padded = any(map(text.__contains__, _PADDING.replace(delimiter, "")))
+        columns = [cells[place::width] for place in range(width)]
+        if not self._suspect.isdisjoint(_stripped(columns[0])):
+            return []
+        numbers = range(self._line, self._line + len(lines))
+        self._line = numbers.stop
+        return [self._cells(numbers, columns, padded, rows.__getitem__)]
+
+    def parsed(self, lines: list[str], rest: Iterator[str]) -> Iterator[Cells | Reject]:
+        """It takes from `rest` what a quoted cell needs to end."""
+        delimiter, width, start = self._delimiter, len(self._names), self._line
+        reader = split_lines(itertools.chain(lines, rest), delimiter, self._quoted, strict=True)
+        rows: dict[int, list[str]] = {}  # by their first lines
+        try:
+            while reader.line_num < len(lines):
+                first = self._line
+                cells = next(reader)
+                self._line = start + reader.line_num
+                spread = self._line > first + 1  # over several lines
+                if len(cells) != width or spread or cells[0].strip(_PADDING) in self._suspect:
+                    values = [cell.strip(_PADDING) for cell in cells]
+                    if not any(values) or values[:width] == self._header:
+                        continue
+                    ragged = len(values) < width or any(values[width:])
+                    if spread and (ragged or _holds_rows(cells, delimiter, width)):
+                        raise csv.Error("a quotation mark takes in the rows below it")
+                    if ragged:
+                        yield from self._block(rows)
+                        reason = f"it has {len(values)} cells for {width} columns"
+                        yield Reject(
+                            reason, f"{self._path} line {first}", delimiter.join(cells).encode()
+                        )
+                        continue
+                rows[first] = cells
+        except csv.Error as error:
+            yield from self._block(rows)
+            raise StrayQuote(f"{self._path} line {first}: {error}; {_QUOTES}") from None
+        yield from self._block(rows)
+
+    def _block(self, found: dict[int, list[str]]) -> Iterator[Cells]:
+        """Empties `found`."""
+        numbers, rows = list(found), list(found.values())
+        found.clear()
+        if rows:
+            padded = any(map("".join(map("".join, rows)).__contains__, _PADDING))
+            columns = zip(*rows, strict=False)
+            yield self._cells(numbers, columns, padded, lambda n: self._delimiter.join(rows[n]))
+
+    def _cells(
+        self,
+        lines: Iterable[int],
+        columns: Iterable[Column],
+        padded: bool,
+        row: Callable[[int], str],
+    ) -> Cells:
+        nulls, named = self._nulls, {}
+        for name, own in zip(self._names, columns, strict=False):
+            cells = _stripped(own) if padded else own
+            named[name] = (
+                cells if nulls.keys().isdisjoint(cells) else list(map(nulls.get, cells, cells))
+            )
+        return Cells([f"{self._path} line {n}" for n in lines], named, lambda n: row(n).encode())
+
+
+def _stripped(cells: Column) -> Column:
+    padded = any(map("".join(cells).__contains__, _PADDING))
+    return list(map(str.strip, cells, itertools.repeat(_PADDING))) if padded else cells
 
 
 def _holds_rows(cells: list[str], delimiter: str, width: int) -> bool:

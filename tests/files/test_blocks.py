@@ -1,5 +1,6 @@
 """Rows are read, mapped and sorted in blocks, and where a block ends changes nothing."""
 
+import io
 import json
 import random
 
@@ -7,7 +8,8 @@ import pytest
 
 from clickloop.config import FeaturesConfig
 from clickloop.source_config import SourceConfig
-from stream.files import stage
+from stream.files import delimited, stage
+from stream.files.blocks import Cells
 from stream.files.source import Row, Source
 from stream.files.stage import Stage, Staged
 from stream.files.written import skimmed
@@ -88,6 +90,30 @@ def test_bad_rows_far_into_a_table_are_named_by_their_lines(desk):
     assert all(page["ads"][0]["clicked"] == int(page["request_id"]) % 2 for page in pages)
     found = [(reject["origin"].split()[-1], reject["data"]) for reject in desk.rejects]
     assert found == [("514", rows[511]), ("515", rows[512]), ("1303", rows[1300])]
+
+
+@pytest.mark.parametrize("delimiter", ",\t;")
+def test_cutting_plain_lines_gives_what_parsing_them_does(monkeypatch, delimiter):
+    monkeypatch.setattr(delimited, "BLOCK_ROWS", 4)
+    draw, header = random.Random(delimiter), ["ad_id", "b", "c"]
+    odd = ["", " ", " x\xa0", "NULL", "\x00", '"q"', '"two\nlines"', "a\x0bb", "ad_id"]
+    rows = [
+        [draw.choice(odd) if draw.random() < 0.1 else str(n) for _ in header] for n in range(900)
+    ]
+    rows[300:600:60] = header, [], ["", "", ""], ["too", "few"], ["one", "cell", "too", "many"]
+    text = "".join(delimiter.join(own) + draw.choice(["\n", "\r\n"]) for own in [header, *rows])
+
+    def read():
+        lines = io.StringIO(text, newline="")
+        for own in delimited.read_delimited("log", lines, SourceConfig(), None, set(), "ad_id"):
+            if isinstance(own, Cells):
+                yield from zip(own.origins, *own.columns.values(), strict=True)
+            else:
+                yield own
+
+    cut = list(read())
+    monkeypatch.setattr(delimited._Rows, "plain", lambda *_: [])
+    assert len(cut) > 850 and cut == list(read())
 
 
 def test_a_feature_whose_name_json_must_escape_keeps_its_values():

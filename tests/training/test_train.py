@@ -36,6 +36,21 @@ def test_with_no_times_a_file_added_to_the_list_is_all_that_is_learned(folder):
     assert [folder.json("train", *f)["examples"] for f in ([first], [first, second])] == [10, 14]
 
 
+def test_a_log_that_a_version_names_by_its_unhashed_features_is_not_learned_again(folder):
+    names = [f"c{n}" for n in range(10)]
+    folder.write("clickloop.toml", "[features.ad]\n" + "".join(f'{n}="category"\n' for n in names))
+    folder.set(source__time="", source__request_id="", train__models="dnn")
+    rows = [f"{','.join(names)},ad_id,clicked", *(f"{'x,' * 10}a,{n % 2}" for n in range(12))]
+    first, second = (folder.write(f"{n}.csv", "\n".join(rows[: n + 1])) for n in (10, 12))
+    folder.run("train", first)
+    path = folder.config.home / "registry/manifests/000001.json"
+    manifest = json.loads(path.read_text())
+    assert manifest["position"]["source"] == "files/2 d11d6f91027637f279bf513fe4bbead6"
+    manifest["position"]["source"] = "files 0aff736e62e4bb24cac67359eb9934ca"
+    path.write_text(json.dumps(manifest))
+    assert folder.json("train", first, second)["examples"] == 12
+
+
 def test_clicks_that_match_no_page_make_no_version(folder):
     pages = folder.write("pages.jsonl", [page("1", "u", 0, "a")])
     clicks = folder.write("clicks.jsonl", [click("01", "u", 1, "a")])
