@@ -4,6 +4,7 @@ Each step nudges every prediction the same way, by what its few clicks happened 
 that evens out, but a version stays as it was caught, and under reserves its level moves revenue.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -45,7 +46,10 @@ class Learned(NamedTuple):
 
 
 class Level:
-    def __init__(self) -> None:
+    def __init__(self, negatives: float) -> None:
+        # Clicks are counted as in the sample that was learned. At their true rates, whatever a
+        # model has memorised of them would pass for a rise.
+        self._sampled = -math.log(negatives)
         self._kept: list[tuple[Learned, NDArray[np.float32]]] = []
         self._batches, self._every = 0, 1
 
@@ -62,9 +66,9 @@ class Level:
         if self._batches < _LEAST_BATCHES:
             return np.zeros(len(self._kept[0][1]))
         kept = self._kept[1:]  # a new line's first batch is a guess
-        then = probabilities(np.hstack([logits for _, logits in kept])).sum(1)
+        then = probabilities(np.hstack([logits for _, logits in kept]) + self._sampled).sum(1)
         logits, shifts = score(Learned.together([own for own, _ in kept])), np.zeros(len(then))
         for _ in range(8):  # Newton's method
-            now = probabilities(logits + shifts[:, None])
+            now = probabilities(logits + self._sampled + shifts[:, None])
             shifts += ((then - now.sum(1)) / ((now * (1 - now)).sum(1) + 1e-9)).clip(-0.5, 0.5)
         return shifts

@@ -55,7 +55,7 @@ class Lineup:
         self._collate = Collator(self._shared)
         self._lag = config.join.window
         self._counters = Counters(self._lag) if self._shared.derived else None
-        self.level = Level()
+        self.level = Level(config.train.negatives)
         self._sampler, self._census = Sampler(), Census(ranks)
         self._line_up()
 
@@ -123,7 +123,8 @@ class Lineup:
     def snapshot(self) -> Files:
         """Copies all that a version holds. Every rank takes part, but only the first gets it."""
         files: dict[str, list[Buffer]] = {SAMPLE: [encode(self._sampler.sample(self._ranks))]}
-        shifts, self.level = self.level.shifts(self._score_by_rank), Level()
+        shifts = self.level.shifts(self._score_by_rank)
+        self.level = Level(self._config.negatives)
         if not self._ranks.first:
             return {}
         for (name, learner), shift in zip(self.learners.items(), shifts, strict=True):

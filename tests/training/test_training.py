@@ -8,12 +8,15 @@ import msgspec
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 
 from benchmarks.world import CONFIG, World
 from clickloop.config import TrainConfig
 from clickloop.model_config import ModelConfig
 from trainer import metrics
+from trainer.batch import Collator
 from trainer.blueprint import Blueprint
+from trainer.derived import Counters
 from trainer.manifest import Cursor, weights_file
 from trainer.models import load
 from trainer.orders import Rewind
@@ -167,3 +170,14 @@ def test_a_slow_registry_holds_no_live_learning_up(tmp_path, pages):
     written.set()
     training.finish()
     assert Registry(config).versions() == [1, 2]
+
+
+def test_a_version_predicts_as_many_clicks_as_were_predicted_on_the_way_to_it(tmp_path, pages):
+    scores, config = [], configured(tmp_path, publish_examples=10**6)
+    manifest = train(config, pages, lambda _, logits: scores.append(logits[0])).newest
+    model = load(Registry(config), manifest, "memonet")
+    batch = Collator(model.blueprint)(pages, Counters(config.join.window).derive(pages))
+    with torch.no_grad():
+        now = model.click_logits(batch.map(torch.from_numpy)).sigmoid().sum()
+    then = torch.from_numpy(np.concatenate(scores)).sigmoid().sum()
+    assert model.level != 0 and now / then == pytest.approx(1, abs=0.03)
