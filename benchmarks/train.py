@@ -48,8 +48,9 @@ def run(arguments: Namespace) -> dict[str, Any]:
                     result["ratios"][ratio + "_256" * (size == 256)] = rates["train_ratio"]
     if (arguments.only or "") in "publish":
         result["seconds_that_publishing_pauses_with_full_tables"] = _pause()
-    if (arguments.only or "") in "command":
-        result |= train_command.run(arguments.quick)
+    for part in ("command", "long"):
+        if (arguments.only or "") in part:
+            result |= train_command.run(arguments.quick, part == "long")
     return result
 
 

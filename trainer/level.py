@@ -6,7 +6,7 @@ that evens out, but a version stays as it was caught, and under reserves its lev
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, batched
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from trainer.logits import probabilities
 _LEAST_BATCHES = 20  # with fewer, the earlier predictions are no better than the last
 # A batch's examples all share one nudge, so a few from many batches say more than whole batches.
 _EXAMPLES, _BATCHES = 32, 64  # that are scored again, at most
+_TOGETHER = 8  # of those batches in one call, which then takes no more memory than a usual step
 
 
 class Learned(NamedTuple):
@@ -67,7 +68,9 @@ class Level:
             return np.zeros(len(self._kept[0][1]))
         kept = self._kept[1:]  # a new line's first batch is a guess
         then = probabilities(np.hstack([logits for _, logits in kept]) + self._sampled).sum(1)
-        logits, shifts = score(Learned.together([own for own, _ in kept])), np.zeros(len(then))
+        groups = batched([own for own, _ in kept], _TOGETHER)
+        logits = np.hstack([score(Learned.together(group)) for group in groups])
+        shifts = np.zeros(len(then))
         for _ in range(8):  # Newton's method
             now = probabilities(logits + self._sampled + shifts[:, None])
             shifts += ((then - now.sum(1)) / ((now * (1 - now)).sum(1) + 1e-9)).clip(-0.5, 0.5)

@@ -14,7 +14,7 @@ from stream.files.cells import NULL, parse_list, parse_number, unpacked
 from stream.files.hashed import ColumnHasher
 from stream.files.table import Column, Table, each
 
-_FEW = 8
+_FEW = 8  # fields
 
 
 class FeatureColumns:

@@ -21,6 +21,7 @@ Parser = Callable[[Any], Any]
 
 _KEY = "clickloop/hashed"
 _PLAIN = str, int, float, NoneType  # other cells can be equal, and yet be written apart
+_LONG = 1024  # characters: a longer cell stays in its event, whose size has a limit
 
 
 class _Hashed(msgspec.Struct, rename={"ids": _KEY}, gc=False):
@@ -53,7 +54,7 @@ class ColumnHasher:
 
 def _value(parse: Parser | None, cell: Any) -> Any:
     """As an event would have carried it."""
-    if not isinstance(cell, _PLAIN):
+    if not isinstance(cell, _PLAIN) or (isinstance(cell, str) and len(cell) > _LONG):
         raise TypeError
     value = parse(cell) if parse else cell
     if not isinstance(value, str):

@@ -70,6 +70,13 @@ def test_pages_and_rejects_are_the_same(tmp_path, write, seed):
     assert none == 0 < count
 
 
+def test_a_row_that_is_too_large_for_an_event_is_rejected_all_the_same(tmp_path):
+    first, second = list(rows(0))[-2:]
+    as_csv(path := tmp_path / "log", [first, second | dict.fromkeys(("a0", "a1"), "x" * 600_000)])
+    ((origin, reason),) = joined(path, True)[2]
+    assert origin.endswith("line 3") and "over the limit" in reason
+
+
 @pytest.mark.parametrize("ids", ["AAAA", "not base 64", 7, None])
 def test_a_log_that_claims_to_be_hashed_and_is_not_is_rejected(tmp_path, ids):
     claim, page = {"clickloop/hashed": ids}, {"request_id": 1, "time": TIME}
