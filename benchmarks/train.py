@@ -48,9 +48,8 @@ def run(arguments: Namespace) -> dict[str, Any]:
                     result["ratios"][ratio + "_256" * (size == 256)] = rates["train_ratio"]
     if (arguments.only or "") in "publish":
         result["seconds_that_publishing_pauses_with_full_tables"] = _pause()
-    for part in ("command", "long"):
-        if (arguments.only or "") in part:
-            result |= train_command.run(arguments.quick, part == "long")
+    if (arguments.only or "") in "command":
+        result |= train_command.run(arguments.quick)
     return result
 
 

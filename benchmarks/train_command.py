@@ -63,20 +63,19 @@ class _BareStep:
         return output, _Cost(seconds, seconds * examples / (time.thread_time() - started))
 
 
-def run(quick: bool, long: bool) -> dict[str, Any]:
-    """`long` is for files alone, of three times the size: versions come most often at first."""
+def run(quick: bool) -> dict[str, Any]:
     result = {}
     for name, write, large in (("market", _market, 60_000), ("wide_table", _wide_table, 80_000)):
         with contextlib.ExitStack() as cleanup:
             rig, made = Rig(cleanup), []
-            for size in (2000, large * (3 if long else 1) // (3 if quick else 1)):
+            for size in (2000, large // 3 if quick else large):
                 folder = rig.folder / str(size)
                 env = rig.env | {"CLICKLOOP_CONFIG": str(folder / "clickloop.toml")} | _names(size)
                 made.append((env, write(folder, size, rig.env)))
             _clickloop(made[0][0], "train", *_arguments(made[0][1]))  # compiles the kernels
             bare = _BareStep(*made[1])
-            (fewer, small), (more, costs) = (_costs(rig, bare, *own, long) for own in made)
-        figures = result[f"command_{name}" + "_long" * long] = {}
+            (fewer, small), (more, costs) = (_costs(rig, bare, *own) for own in made)
+        figures = result[f"command_{name}"] = {}
         for source, cost in costs.items():
             share = (more - fewer) / (cost.bare - small[source].bare)
             figures[f"{source}_share"] = round(share, 2)
@@ -123,17 +122,14 @@ def _wide_table(folder: Path, rows: int, _: object) -> Logs:
 
 
 def _costs(
-    rig: Rig, bare: _BareStep, env: dict[str, str], logs: Logs, files_alone: bool
+    rig: Rig, bare: _BareStep, env: dict[str, str], logs: Logs
 ) -> tuple[int, dict[str, _Cost]]:
     """The examples, and what they took from files and from Kafka."""
     files, folder = _arguments(logs), Path(logs.impressions[0]).parent
     first, second = (env | {"CLICKLOOP_REGISTRY": str(folder / name)} for name in "ab")
     output, from_files = bare.beside(first, "train", *files, "--json")
-    examples = json.loads(output)["examples"]
-    if files_alone:
-        return examples, {"files": from_files}
     _clickloop(env, "feed", *files)
-    worker = rig.worker(env)
+    worker, examples = rig.worker(env), json.loads(output)["examples"]
     rig.wait(worker, lambda: rig.metric(worker, "examples_total") == examples)
     worker.stop()
     return examples, {"files": from_files, "kafka": bare.beside(second, "train", "--drain")[1]}

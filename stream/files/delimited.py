@@ -183,6 +183,8 @@ def _layout(
     """The delimiter, the header's cells, and how many lines come before the rows."""
     headers = []
     for number, line in enumerate(top):
+        if len(line) > MAX_RECORD_BYTES:
+            continue
         for delimiter in delimiters:
             cells = [cell.strip() for cell in next(split_lines([line], delimiter, True), [])]
             if columns and len(columns) in (len(cells), line.count(delimiter) + 1):
