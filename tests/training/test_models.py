@@ -16,7 +16,7 @@ from clickloop.model_config import PRESETS
 from tests.support.models import COLLATE, MODELS, PAGES, SHAPE, batch, blueprint, same, trained
 from tests.support.site import ROOT
 from trainer.accuracy import Scorecard
-from trainer.kernels import plain
+from trainer.kernels import pairs, plain
 from trainer.learner import Learner
 from trainer.models import BACKBONES, build
 from trainer.padding import Padding
@@ -87,6 +87,24 @@ def test_it_learns_and_is_calibrated(name):
 @every_model
 def test_compiled_kernels_give_the_plain_ones_result(name):
     same(trained(name, 3).tensors(), trained(name, 3, "plain").tensors(), 5e-3)
+
+
+@pytest.mark.parametrize("width", [1, 7, 130])
+@pytest.mark.parametrize("pages", [1, 2, 40])
+def test_compiled_attention_gives_the_plain_forms_result_and_gradients(width, pages):
+    examples = batch(PAGES[:pages])
+    torch.manual_seed(width)
+    count = examples.targets.size
+    for own in examples.auxiliary:
+        shapes = (count, width), (own.ads.size, width), (width,)
+        inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+        slope, results = torch.randn(count, width), []
+        for scores, sums in (pairs.scores, pairs.sums), (pairs.plain_scores, pairs.plain_sums):
+            out = sums(scores(*inputs, own), inputs[1], own, count)
+            results.append([out, *torch.autograd.grad(out, inputs, slope)])
+        same(*results, 1e-3)
+        if len(own.ad):
+            assert pairs.scores(inputs[0] * torch.nan, *inputs[1:], own).isnan().all()
 
 
 def test_triton_kernels_give_the_plain_ones_result_in_the_interpreter():

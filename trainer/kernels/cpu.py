@@ -17,7 +17,7 @@ from trainer.kernels.vectors import load, prefetch, store, total, zeros
 
 _AHEAD = 64  # rows
 _FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}  # all but the promise of no NaN
-_compile = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+compiled = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
 
 
 @numba.njit(inline="always")
@@ -123,10 +123,10 @@ def loops(dim: int, order: int = 2, hashes: int = 1) -> SimpleNamespace:
                 store(own, zeros(dim))
 
     every = (gather, scatter, shrink, unshrink, update)
-    return SimpleNamespace(**{loop.__name__: _compile(loop) for loop in every})
+    return SimpleNamespace(**{loop.__name__: compiled(loop) for loop in every})
 
 
-@_compile
+@compiled
 def hash_crosses(keys: Any, fields: Any, size: int, out: Any) -> None:
     """The crosses' loops are innermost, as they are the long ones."""
     crosses = np.empty(fields.shape[1], np.int64)
@@ -142,14 +142,14 @@ def hash_crosses(keys: Any, fields: Any, size: int, out: Any) -> None:
                 own[p] = ((cross * multiplier >> 33) & (2**31 - 1)) * size >> 31
 
 
-@_compile
+@compiled
 def _update_dense(weights: Any, sums: Any, grad: Any, rate: Any, decay: Any) -> None:
     for k in range(len(weights)):
         summed = sums[k] = decay * sums[k] + grad[k] * grad[k]
         weights[k] -= rate * grad[k] / (np.sqrt(summed) + np.float32(EPSILON))
 
 
-def _arrays(*tensors: Tensor) -> list[Any]:
+def arrays(*tensors: Tensor) -> list[Any]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
@@ -159,24 +159,24 @@ def _rates(step: Step) -> Any:
 
 def gather(data: Tensor, dim: int, ids: Tensor, bags: Tensor, count: int) -> Tensor:
     out = torch.zeros(count, dim)
-    loops(dim).gather(*_arrays(data, ids, bags, out))
+    loops(dim).gather(*arrays(data, ids, bags, out))
     return out
 
 
 def scatter(data: Tensor, dim: int, ids: Tensor, bags: Tensor, grad: Tensor) -> None:
-    loops(dim).scatter(*_arrays(data, ids, bags, grad))
+    loops(dim).scatter(*arrays(data, ids, bags, grad))
 
 
 def address(keys: Tensor, crosses: Crosses, hashes: int, size: int) -> Tensor:
     out = torch.empty(len(keys), crosses.fields.shape[1], hashes, dtype=torch.int32)
-    hash_crosses(*_arrays(keys, crosses.fields), size, out.numpy())
+    hash_crosses(*arrays(keys, crosses.fields), size, out.numpy())
     return out
 
 
 def shrink(data: Tensor, dim: int, rows: Tensor, crosses: Crosses, scores: Tensor) -> Tensor:
     out = torch.zeros(len(rows), len(crosses.of_field), rows.shape[2], dim)
     loops(dim, len(crosses.fields), rows.shape[2]).shrink(
-        *_arrays(data, rows.flatten(), crosses.fields, scores, out.view(-1, dim))
+        *arrays(data, rows.flatten(), crosses.fields, scores, out.view(-1, dim))
     )
     return out.flatten(2)
 
@@ -190,15 +190,15 @@ def unshrink(
         grad.reshape(-1, dim),
     )
     count = loops(dim, len(crosses.fields), rows.shape[2]).unshrink(
-        *_arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out, new)
+        *arrays(data, rows.flatten(), crosses.fields, scores, by_hash, out, new)
     )
     return out, new[:count]
 
 
 def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
-    loops(dim).update(*_arrays(data, ids.flatten()), *_rates(step), bool(step.sound))
+    loops(dim).update(*arrays(data, ids.flatten()), *_rates(step), bool(step.sound))
 
 
 def update_dense(weights: Tensor, sums: Tensor, grad: Tensor, step: Step) -> None:
     if step.sound:
-        _update_dense(*_arrays(weights, sums, grad), *_rates(step))
+        _update_dense(*arrays(weights, sums, grad), *_rates(step))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from clickloop.model_config import AUXILIARY
 from trainer.batch import Auxiliary, Batch
 from trainer.blueprint import Blueprint
+from trainer.kernels.pairs import scores, sums
 from trainer.layers import Inputs, Linear, mlp, two_layers
 from trainer.model import Model
 
@@ -54,10 +55,8 @@ class InteractiveAttention(nn.Module):
         self.h = nn.Linear(hidden, 1)
 
     def forward(self, targets: Inputs, ads: Tensor, pairs: Auxiliary) -> Tensor:
-        hidden = self.of_target(targets).index_select(0, pairs.example)
-        hidden = hidden.add_(self.of_ad(ads).index_select(0, pairs.ad)).relu_()
-        alpha: Tensor = self.h(hidden).view(-1).clamp(max=MAX_EXPONENT).exp()
-        return alpha
+        exponents = scores(self.of_target(targets), self.of_ad(ads), self.h.weight.view(-1), pairs)
+        return (exponents + self.h.bias).clamp(max=MAX_EXPONENT).exp()
 
 
 _AGGREGATIONS = {"pooling": Pooling, "self": SelfAttention, "interactive": InteractiveAttention}
@@ -88,8 +87,6 @@ class DSTN(Model):
         targets = self.inputs(batch)
         inputs, parts = self.crossed(batch, targets), []
         for pairs, ads, alpha in self.attend(batch, targets):
-            weighted = alpha[:, None] * ads.index_select(0, pairs.ad)
-            total = ads.new_zeros(len(targets.own), ads.shape[1])
-            parts.append(total.index_add_(0, pairs.example, weighted))  # equation 4
+            parts.append(sums(alpha, ads, pairs, len(targets.own)))  # equation 4
         logits: Tensor = self.mlp(inputs.extended(parts))  # equation 6
         return logits
