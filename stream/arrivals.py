@@ -2,7 +2,7 @@
 
 import msgspec
 
-from clickloop.history import NO_HISTORY
+from clickloop.history import NO_HISTORY, History
 from clickloop.records import Auction, encode
 
 BUFFERED, HELD, DONE = 0, 1, 2
@@ -22,7 +22,7 @@ class PageArrival(msgspec.Struct, array_like=True, tag=0, gc=False):
     labels: bytes
     size: int  # about the bytes of its body
     body: Auction | int  # carried and never looked at, with no past or labels yet
-    past: bytes | int | None = NO_PAST  # None once it is packed in the body
+    past: bytes | History | int | None = NO_PAST  # None once it is packed in the body
     number: int = 0
     stage: int = BUFFERED
 

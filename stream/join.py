@@ -11,13 +11,14 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 from operator import attrgetter
+from typing import Any
 
 from clickloop.config import JoinConfig
 from clickloop.events import CLICKS, PAGES
 from clickloop.records import Reject
 from stream.arrivals import BUFFERED, DONE, HELD, Arrival, ClickArrival, PageArrival
 from stream.buffer import Buffer, turn
-from stream.history import Histories
+from stream.history import Lists
 
 _Key = tuple[str, str]  # user, request
 
@@ -32,7 +33,7 @@ _order = attrgetter("time", "request_id", "user_id")  # in which pages leave
 class Join:
     """The caller empties `opened`, `finished`, `rejects` and `counts`, and saves `touched`."""
 
-    def __init__(self, config: JoinConfig, histories: Histories) -> None:
+    def __init__(self, config: JoinConfig, histories: Lists[Any]) -> None:
         self._window = config.window
         self._excluded = {str(user_id) for user_id in config.exclude}
         self.histories = histories

@@ -149,7 +149,7 @@ class Journal:
                 body = (self._cache.get(body) or self._load(body)).bodies.pop(page.number)
             if isinstance(past, int):
                 past = (self._cache.get(past) or self._load(past)).pasts.pop(page.number)
-            if past is not None:
+            if isinstance(past, bytes):
                 body.page.past = Raw(past)  # type: ignore[assignment]
                 size += len(past)
             bodies.append(body)

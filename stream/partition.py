@@ -69,8 +69,8 @@ class Partition:
         self.progress = progress
         self._histories = histories
 
-        users_of = Histories(config, lambda user_id: histories.get(user_id.encode()))
-        self.join = join = Join(config, users_of)
+        self._users = Histories(config, lambda user_id: histories.get(user_id.encode()))
+        self.join = join = Join(config, self._users)
         join.time, join.closed, join.arrivals = progress.time, progress.closed, progress.arrivals
         self._journal = Journal(join, changelog.get, progress.segments)
         self._journal.restore(changelog.items())
@@ -158,11 +158,11 @@ class Partition:
         out.counts["rejects"] = len(join.rejects)
         if join.closed != progress.closed:
             self._expire_users()
-        out.histories = [(user.encode(), h or None) for user, h in join.histories.changed.items()]
+        out.histories = [(user.encode(), h or None) for user, h in self._users.changed.items()]
         out.changelog = list(self._journal.checkpoint())
-        join.rejects, join.counts, join.histories.changed = [], Counter(), {}
-        if len(join.histories.users) > self._cached_users:
-            join.histories.users.clear()
+        join.rejects, join.counts, self._users.changed = [], Counter(), {}
+        if len(self._users.users) > self._cached_users:
+            self._users.users.clear()
         progress.time, progress.closed, progress.arrivals = join.time, join.closed, join.arrivals
         progress.segments = self._journal.segments
         saved, self._saved = self._saved, encode(progress)
@@ -173,7 +173,7 @@ class Partition:
 
     def _expire_users(self) -> None:
         """Goes round the stored users faster than new ones come, so idle ones cannot pile up."""
-        histories, progress = self.join.histories, self.progress
+        histories, progress = self._users, self.progress
         stored = self._histories.items(progress.swept)
         progress.swept = b""
         for count, (key, value) in enumerate(stored):

@@ -131,7 +131,7 @@ def _own_pages(
     for_first: list[Reject] = []
     joiner = FileJoin(config, rejects if ranks.first else for_first.append)
     own = (event for event in logs if owner(event.data, ranks.size) == ranks.rank)
-    yield (auction.page for auction in joiner.run(own if ranks.size > 1 else logs))
+    yield joiner.pages(own if ranks.size > 1 else logs)
     kind = tuple[dict[str, int], list[Reject]]
     joiner.finished = not ranks.any(not joiner.finished)[0]
     for rank, (counts, theirs) in enumerate(ranks.gather((joiner.counts, for_first), kind)):
