@@ -60,7 +60,8 @@ def _pause() -> float:
         lineup.level.add(scores.batch, scores.logits())
     for learner in lineup.learners.values():
         for table in learner.model.tables().values():
-            table.data[:, : table.dim + 1] = 0.01
+            rows = len(table.data)
+            table.load_rows(torch.arange(rows), torch.full((rows, table.dim + 1), 0.01))
     started = time.monotonic()
     lineup.snapshot()
     return round(time.monotonic() - started, 2)

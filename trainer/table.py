@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -31,6 +32,7 @@ class Table(nn.Module):
         self.data = zeros(rows, dim + 1, torch.device("cpu"))
         self.backend = "cpu"
         self._touched: list[Tensor] = []
+        self._used = torch.from_numpy(np.zeros(rows, np.bool_))  # saves a CPU reading every row
 
     @property
     def kernels(self) -> Kernels:
@@ -41,6 +43,7 @@ class Table(nn.Module):
         width = -(-(2 * self.dim + GRADIENT) // CACHE_LINE) * CACHE_LINE
         self.data = zeros(len(self.data), width, device)
         self.backend = device.type
+        self._used.zero_()
 
     def forward(self, bags: Bags, fields: int) -> Tensor:
         """Each field's ids summed, and the fields side by side: [size, fields * dim]."""
@@ -62,17 +65,18 @@ class Table(nn.Module):
         touched, self._touched = self._touched, []
         if touched:
             ids = touched[0] if len(touched) == 1 else torch.cat(touched)
-            self.kernels.update(self.data, self.dim, ids, step)
+            self.kernels.update(self.data, self.dim, ids, step, self._used)
 
     def rows_in_use(self) -> tuple[Tensor, Tensor]:
         """Their numbers, and their weights followed by Adagrad's sum."""
-        if self.data.is_cpu:
-            return in_use(self.data, self.dim)
+        if self.backend != "cuda":
+            return in_use(self.data, self.dim, self._used)
         rows = self.data[:, self.dim + SUM].nonzero()[:, 0]
         return rows.int().cpu(), self.data[rows, : self.dim + 1].cpu()
 
     def load_rows(self, rows: Tensor, values: Tensor) -> None:
         self.data[rows.long().to(self.data.device), : self.dim + 1] = values.to(self.data.device)
+        self._used[rows.long()] = True
 
 
 class _Gather(torch.autograd.Function):

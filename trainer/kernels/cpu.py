@@ -107,7 +107,7 @@ def loops(dim: int, order: int = 2, hashes: int = 1) -> SimpleNamespace:
                 out[n, p], k = total(products), k + hashes
         return count
 
-    def update(data: Any, ids: Any, rate: Any, decay: Any, sound: bool) -> None:
+    def update(data: Any, ids: Any, used: Any, rate: Any, decay: Any, sound: bool) -> None:
         for k in range(len(ids)):
             fetch_ahead(data, ids, k, width)
             row = row_of(data, ids[k])
@@ -116,6 +116,8 @@ def loops(dim: int, order: int = 2, hashes: int = 1) -> SimpleNamespace:
                 grad = load(own, dim)
                 squares = total(grad * grad) / np.float32(dim)
                 if sound and 0 < squares < HUGE:
+                    if data[row, dim + SUM] == 0:
+                        used[row] = True
                     summed = data[row, dim + SUM] = decay * data[row, dim + SUM] + squares
                     step = -rate / (np.sqrt(summed) + np.float32(EPSILON))
                     store(weights, load(weights, dim) + step * grad)
@@ -195,8 +197,8 @@ def unshrink(
     return out, new[:count]
 
 
-def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
-    loops(dim).update(*arrays(data, ids.flatten()), *_rates(step), bool(step.sound))
+def update(data: Tensor, dim: int, ids: Tensor, step: Step, used: Tensor) -> None:
+    loops(dim).update(*arrays(data, ids.flatten(), used), *_rates(step), bool(step.sound))
 
 
 def update_dense(weights: Tensor, sums: Tensor, grad: Tensor, step: Step) -> None:

@@ -261,7 +261,8 @@ def unshrink(
     return out, rows
 
 
-def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
+def update(data: Tensor, dim: int, ids: Tensor, step: Step, _: Tensor) -> None:
+    """It marks no row as used: a GPU reads all their sums in no time."""
     count = ids.numel()
     _update[_grid(count)](data, ids, *step, count, len(data), *_layout(data, dim), _BLOCK)
 

@@ -60,14 +60,15 @@ def take(data: Tensor, dim: int, ids: Tensor) -> tuple[Tensor, Tensor]:
     return rows.int(), grad
 
 
-def update(data: Tensor, dim: int, ids: Tensor, step: Step) -> None:
-    """Row-wise Adagrad, which also clears the gradients."""
+def update(data: Tensor, dim: int, ids: Tensor, step: Step, used: Tensor) -> None:
+    """Row-wise Adagrad, which also clears the gradients, and marks rows that learn as `used`."""
     rows = _rows(data, ids).unique()
     grad = _gradients(data, dim)[rows]
     _gradients(data, dim)[rows] = 0
     squares = grad.square().mean(1)
     sound = step.sound & (squares > 0) & (squares < HUGE)
     rows, grad = rows[sound], grad[sound]
+    used[rows] = True
     sums = data[rows, dim + SUM] = step.decay * data[rows, dim + SUM] + squares[sound]
     data[rows, :dim] -= step.rate * grad / (sums.sqrt()[:, None] + EPSILON)
 

@@ -7,11 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.kernels import FLAG, GRADIENT, SUM
+from trainer.kernels import FLAG, GRADIENT
 from trainer.kernels.cpu import fetch_ahead, row_of
-from trainer.kernels.vectors import prefetch
-
-_AHEAD = 32  # rows
 
 
 @numba.njit(cache=True, nogil=True)
@@ -38,20 +35,15 @@ def take(data: Tensor, dim: int, ids: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _in_use(data: Any, dim: int, rows: Any, values: Any) -> int:
-    count, stride = 0, data.strides[0]
-    for row in range(len(data)):
-        prefetch(data.ctypes.data + np.uint64(min(row + _AHEAD, len(data) - 1) * stride + 4 * dim))
-        if data[row, dim + SUM] != 0:
-            rows[count] = row
-            for column in range(dim + 1):
-                values[count, column] = data[row, column]
-            count += 1
-    return count
+def _copy(data: Any, rows: Any, values: Any) -> None:
+    for k in range(len(rows)):
+        fetch_ahead(data, rows, k, values.shape[1])
+        own, out = data[rows[k]], values[k]
+        for column in range(len(out)):
+            out[column] = own[column]
 
 
-def in_use(data: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """In one pass. Of the room for every row, only what is written takes memory."""
-    rows, values = np.empty(len(data), np.int32), np.empty((len(data), dim + 1), np.float32)
-    count = _in_use(data.numpy(), dim, rows, values)
-    return torch.from_numpy(rows[:count]), torch.from_numpy(values[:count])
+def in_use(data: Tensor, dim: int, used: Tensor) -> tuple[Tensor, Tensor]:
+    rows = used.numpy().nonzero()[0].astype(np.int32)
+    _copy(data.numpy(), rows, values := np.empty((len(rows), dim + 1), np.float32))
+    return torch.from_numpy(rows), torch.from_numpy(values)
