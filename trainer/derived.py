@@ -30,19 +30,20 @@ _AFFINITY = DERIVED.index("derived.affinity:category")
 _STEPS, _MOST_STEPS = 8, 12  # of an affinity: in one unit of log-odds, and either way from 0
 _SAME_PAGE = -1
 _UNKNOWN = -999
-_AD_TAG = field_tag("ad.ad_id:category")
+_AD_TAG = np.uint64(field_tag("ad.ad_id:category") << VALUE_BITS).view(np.int64)
 _TAGS = np.array(TAGS)
-_VALUE_MASK = 2**VALUE_BITS - 1
+_TAG_MASK = -(2**VALUE_BITS)
 
 _span = attrgetter("time", "since")
 _recent = attrgetter("past.unclicked.recent", "past.clicked.recent")
 _compile = numba.njit(cache=True, nogil=True, error_model="numpy")
+_id_of = numba.njit(derived_ids)
 
 
 def ad_keys(packed: Sequence[bytes]) -> Ints:
     """The id of each `ad_id` in packed ads."""
-    ids = np.frombuffer(b"".join(packed), "<u8")
-    return np.asarray(ids[ids >> VALUE_BITS == _AD_TAG].view(np.int64))
+    keys: Ints = _keys_in(np.frombuffer(b"".join(packed), "<i8"))
+    return keys
 
 
 class Entries(NamedTuple):
@@ -78,8 +79,12 @@ def _entries(pages: Sequence[Page], pasts: _Pasts, keys: Ints) -> tuple[Entries,
     return Entries(*_shown_and_clicked(*pasts, sizes, keys, joined)), sizes
 
 
+@_compile
 def ids_of(values: Ints) -> Ints:
-    ids: Ints = derived_ids(_TAGS[: values.shape[1]], values)
+    ids = np.empty_like(values)
+    for k in range(len(values)):
+        for field in range(values.shape[1]):
+            ids[k, field] = _id_of(_TAGS[field], values[k, field])
     return ids
 
 
@@ -123,15 +128,11 @@ class Counters:
     def derive(self, pages: Sequence[Page]) -> Ints:
         """Takes in the next pages, and gives the ids [ads, `DERIVED`] of their shown ads."""
         packed = np.frombuffer(b"".join([page.ads for page in pages]), "<i8")
-        tags, pasts = packed & ~_VALUE_MASK, _Pasts.of(pages)
-        keys = packed[firsts := tags.view(np.uint64) == _AD_TAG << VALUE_BITS]
+        pasts, keys = _Pasts.of(pages), _keys_in(packed)
         entries, sizes = _entries(pages, pasts, keys)
         self.add(entries)
-        ids = ids_of(self._values(pasts, keys, sizes))
-        if len(logged := np.flatnonzero(tags == TAGS[0])):  # by a server, which then has the say
-            ads = firsts.cumsum()[logged] - 1
-            own = packed.take(logged[:, None] + np.arange(len(DERIVED)), mode="clip")
-            ids[ads] = np.where(own & ~_VALUE_MASK == _TAGS, own, ids[ads])  # it may log fewer
+        ids: Ints = ids_of(self._values(pasts, keys, sizes))
+        _put_logged(packed, ids)
         return ids
 
     def values(self, pages: Sequence[Page], keys: Ints, sizes: Ints) -> Ints:
@@ -200,8 +201,29 @@ def _blank(kind: type[np.number], *shape: int) -> NDArray[Any]:
     return np.frombuffer(memory, kind).reshape(shape)
 
 
-def _lengths(parts: Any) -> Ints:
-    return np.fromiter(map(len, parts), np.int64)
+def _lengths(parts: Sequence[bytes]) -> Ints:
+    return np.fromiter(map(len, parts), np.int64, len(parts))
+
+
+@_compile
+def _keys_in(packed: Ints) -> Ints:
+    keys, count = np.empty(len(packed), np.int64), 0
+    for own in packed:
+        keys[count] = own
+        count += own & _TAG_MASK == _AD_TAG
+    return keys[:count]
+
+
+@_compile
+def _put_logged(packed: Ints, ids: Ints) -> None:
+    """Where a server logged an ad's derived ids, or the first of them, those have the say."""
+    ad = -1
+    for k in range(len(packed)):
+        ad += packed[k] & _TAG_MASK == _AD_TAG
+        if packed[k] & _TAG_MASK == _TAGS[0]:
+            for field, own in enumerate(packed[k : k + len(_TAGS)]):
+                if own & _TAG_MASK == _TAGS[field]:
+                    ids[ad, field] = own
 
 
 @_compile
