@@ -3,19 +3,21 @@
 import csv
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 from clickloop.errors import ClickloopError
 from clickloop.events import MAX_RECORD_BYTES
 from clickloop.records import Reject
 from clickloop.source_config import SourceConfig
-from stream.files.blocks import BLOCK_ROWS, Cells
+from stream.files.blocks import Cells
+from stream.files.coded import Coded
 from stream.files.lookup import column_key
 from stream.files.table import Column
 
 DELIMITERS = ",\t;|\x01"
 TITLE_LINES = 50  # that may stand above a header
 
+_BLOCK = 2**19  # characters
 _PADDING = " \t\r\n\xa0\ufeff\x00\x1a"
 _QUOTES = "check its quotes or, if they are mere characters, set source.quoted = false"
 
@@ -45,7 +47,7 @@ def column_names(cells: Sequence[str]) -> list[str]:
 
 def read_delimited(
     path: str,
-    text: Iterable[str],
+    text: IO[str],
     source: SourceConfig,
     columns: Sequence[str] | None,
     wanted: set[str],
@@ -59,9 +61,10 @@ def read_delimited(
     # Tab-separated logs are seldom quoted, and then a quotation mark is just a character.
     quoted = not (delimiter == "\t" and columns) if source.quoted is None else source.quoted
     rows = _Rows(path, header, delimiter, quoted, source.null, skipped + 1)
-    rest = itertools.chain(top[skipped:], text)
-    while lines := list(itertools.islice(rest, BLOCK_ROWS)):
-        yield from rows.plain(lines) or rows.parsed(lines, rest)
+    lines = top[skipped:]
+    while lines := lines + text.readlines(_BLOCK):
+        yield from rows.plain(lines) or rows.parsed(lines, text)
+        lines = []
 
 
 class _Rows:
@@ -83,24 +86,19 @@ class _Rows:
 
     def plain(self, lines: list[str]) -> list[Cells]:
         """Nothing, unless each line is a row that only needs cutting at its delimiters."""
-        delimiter, width = self._delimiter, len(self._names)
-        rows = list(map(str.rstrip, lines, itertools.repeat("\r\n")))
-        text = delimiter.join(rows)
-        if (
-            (self._quoted and '"' in text)
-            or delimiter == " "
-            or len(text) > MAX_RECORD_BYTES
-            or set(map(str.count, rows, itertools.repeat(delimiter))) != {width - 1}
-        ):
+        text = "".join(lines)
+        if (self._quoted and '"' in text) or self._delimiter == " " or len(text) > MAX_RECORD_BYTES:
             return []
-        cells = text.split(delimiter)
-        padded = any(map(text.__contains__, _PADDING.replace(delimiter, "")))
-        columns = [cells[place::width] for place in range(width)]
-        if not self._suspect.isdisjoint(_stripped(columns[0])):
+        try:
+            arrays = _cut(text.encode(), self._delimiter, len(self._names))
+        except ValueError:
+            return []
+        columns = [Coded.of(array, self._cleaned) for array in arrays]
+        if not self._suspect.isdisjoint(_stripped(Coded.of(arrays[0]).values)):
             return []
         numbers = range(self._line, self._line + len(lines))
         self._line = numbers.stop
-        return [self._cells(numbers, columns, padded, rows.__getitem__)]
+        return [self._cells(numbers, columns, lambda n: lines[n].rstrip("\r\n"))]
 
     def parsed(self, lines: list[str], rest: Iterator[str]) -> Iterator[Cells | Reject]:
         """It takes from `rest` what a quoted cell needs to end."""
@@ -138,24 +136,32 @@ class _Rows:
         numbers, rows = list(found), list(found.values())
         found.clear()
         if rows:
-            padded = any(map("".join(map("".join, rows)).__contains__, _PADDING))
-            columns = zip(*rows, strict=False)
-            yield self._cells(numbers, columns, padded, lambda n: self._delimiter.join(rows[n]))
+            columns = map(self._cleaned, zip(*rows, strict=False))
+            yield self._cells(numbers, columns, lambda n: self._delimiter.join(rows[n]))
+
+    def _cleaned(self, cells: Column) -> Column:
+        cells, nulls = _stripped(cells), self._nulls
+        return cells if nulls.keys().isdisjoint(cells) else list(map(nulls.get, cells, cells))
 
     def _cells(
-        self,
-        lines: Iterable[int],
-        columns: Iterable[Column],
-        padded: bool,
-        row: Callable[[int], str],
+        self, lines: Iterable[int], columns: Iterable[Column], row: Callable[[int], str]
     ) -> Cells:
-        nulls, named = self._nulls, {}
-        for name, own in zip(self._names, columns, strict=False):
-            cells = _stripped(own) if padded else own
-            named[name] = (
-                cells if nulls.keys().isdisjoint(cells) else list(map(nulls.get, cells, cells))
-            )
+        named = dict(zip(self._names, columns, strict=False))
         return Cells([f"{self._path} line {n}" for n in lines], named, lambda n: row(n).encode())
+
+
+def _cut(data: bytes, delimiter: str, width: int) -> list[Any]:
+    """Arrow's array of strings for each column. Raises `ValueError` for a row of another width."""
+    import pyarrow.csv
+
+    names = list(map(str, range(width)))
+    table = pyarrow.csv.read_csv(
+        pyarrow.py_buffer(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=False, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+    )
+    return [column.combine_chunks() for column in table.columns]
 
 
 def _stripped(cells: Column) -> Column:

@@ -6,7 +6,6 @@ every cell. Such events are never sent to Kafka.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import repeat
 from types import NoneType
 from typing import Any
 
@@ -15,6 +14,7 @@ import msgspec
 from clickloop.ads import Ad, AdHasher
 from clickloop.errors import BadRecord
 from clickloop.features import FieldIds, Hasher, feature_name
+from stream.files.coded import packed_rows
 from stream.files.table import Column
 
 Parser = Callable[[Any], Any]
@@ -45,11 +45,11 @@ class ColumnHasher:
 
     def __call__(self, columns: Mapping[str, Column], size: int) -> list[Any]:
         """Raises `ClickloopError` or `TypeError` unless every cell is plain and sound."""
-        hashed = [
-            list(map(ids.__getitem__, columns.get(ids.name) or repeat(None, size)))
-            for ids in self._ids
-        ]
-        return list(map(_Hashed, map(b"".join, zip(*hashed, strict=True))))
+        pairs = [(ids.__getitem__, columns.get(ids.name) or [None] * size) for ids in self._ids]
+        if any(ids.kind == "set" for ids in self._ids):  # and so has any number of ids
+            rows = map(b"".join, zip(*[list(map(*pair)) for pair in pairs], strict=True))
+            return list(map(_Hashed, rows))
+        return list(map(_Hashed, packed_rows(pairs)))
 
 
 def _value(parse: Parser | None, cell: Any) -> Any:

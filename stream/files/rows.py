@@ -18,11 +18,15 @@ from clickloop.errors import BadRecord, ClickloopError, require, without_secrets
 from clickloop.records import Reject
 from clickloop.source_config import SourceConfig
 from stream.files.blocks import BLOCK_ROWS, Cells, Lines, decode_line
+from stream.files.coded import Coded
 from stream.files.delimited import read_delimited
 from stream.files.lookup import Values, column_key
 from stream.files.paths import is_log, reading
+from stream.files.table import Column
 
 _BUFFER = 2**16
+_FLAT_ROWS = 4096  # in a block: the more there are, the more of their cells are alike
+_PLAIN_TYPES = {"string", "large_string", "float", "double", "bool"}  # of Arrow's
 _ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}
 
 
@@ -136,15 +140,25 @@ def _parquet(path: str, file: IO[bytes], wanted: set[str] | None) -> Iterator[Ce
     import pyarrow.parquet
 
     table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20)
-    names = [n for n in table.schema_arrow.names if wanted is None or column_key(n) in wanted]
-    done = 0
-    for batch in table.iter_batches(BLOCK_ROWS, columns=names, use_threads=False):
+    fields = [f for f in table.schema_arrow if wanted is None or column_key(f.name) in wanted]
+    names, nested = [f.name for f in fields], any(f.type.num_fields for f in fields)
+    done, size = 0, BLOCK_ROWS if nested else _FLAT_ROWS
+    for batch in map(_in_microseconds, table.iter_batches(size, columns=names, use_threads=False)):
         numbers = range(done + 1, (done := done + len(batch)) + 1)
-        columns = _in_microseconds(batch).to_pydict(maps_as_pydicts="lossy")
+        columns = dict(zip(batch.column_names, map(_cells, batch.columns), strict=True))
         yield Cells([f"{path} row {n}" for n in numbers], columns, partial(_as_json, columns))
 
 
-def _as_json(columns: dict[str, list[Any]], place: int) -> bytes:
+def _cells(array: Any) -> Column:
+    from pyarrow import types
+
+    array = array.dictionary_decode() if types.is_dictionary(array.type) else array
+    if types.is_integer(array.type) or str(array.type) in _PLAIN_TYPES:
+        return Coded.of(array)
+    return list(array.to_pylist(maps_as_pydicts="lossy"))
+
+
+def _as_json(columns: dict[str, Column], place: int) -> bytes:
     return msgspec.json.encode({name: own[place] for name, own in columns.items()}, enc_hook=str)
 
 

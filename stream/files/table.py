@@ -6,6 +6,7 @@ from operator import contains
 from types import NoneType
 from typing import Any
 
+from stream.files.coded import Coded
 from stream.files.lookup import KEYS, Values, by_key, finder
 
 Column = Sequence[Any]
@@ -76,6 +77,8 @@ def by_kind[K: Hashable, R](
 
 def each[R](parse: Callable[[Any], R], column: Column) -> list[R]:
     """Parses a column's cells, and equal ones only once."""
+    if isinstance(column, Coded):
+        return column.each(parse)
     if len(column) < _FEW or not any(map(set(map(type, column)).issubset, _EXACT)):
         return list(map(parse, column))
     distinct = dict.fromkeys(column)

@@ -4,12 +4,14 @@ import io
 import json
 import random
 
+import pyarrow.parquet
 import pytest
 
 from clickloop.config import FeaturesConfig
 from clickloop.source_config import SourceConfig
 from stream.files import delimited, stage
 from stream.files.blocks import Cells
+from stream.files.rows import one_by_one, read_blocks
 from stream.files.source import Row, Source
 from stream.files.stage import Stage, Staged
 from stream.files.written import skimmed
@@ -79,7 +81,9 @@ def test_the_stage_sorts_by_time_and_keeps_the_order_of_ties(monkeypatch, disord
     assert list(held) == list(held) == sorted(rows, key=lambda row: row.time)
 
 
-def test_bad_rows_far_into_a_table_are_named_by_their_lines(desk):
+@pytest.mark.parametrize("block", [1, 300, 2**19])
+def test_bad_rows_far_into_a_table_are_named_by_their_lines(desk, monkeypatch, block):
+    monkeypatch.setattr(delimited, "_BLOCK", block)
     desk.write("clickloop.toml", 'features.ad = { price = "number" }')
     rows = [f"{n},{TIME + n},a,{n % 2},{n}" for n in range(1500)]
     rows[511], rows[512], rows[1300] = rows[511] + "x", "512", rows[1300] + ",,extra"
@@ -92,11 +96,25 @@ def test_bad_rows_far_into_a_table_are_named_by_their_lines(desk):
     assert found == [("514", rows[511]), ("515", rows[512]), ("1303", rows[1300])]
 
 
-@pytest.mark.parametrize("delimiter", ",\t;")
+@pytest.mark.parametrize("delimiter", ",\t;§")
 def test_cutting_plain_lines_gives_what_parsing_them_does(monkeypatch, delimiter):
-    monkeypatch.setattr(delimited, "BLOCK_ROWS", 4)
+    monkeypatch.setattr(delimited, "_BLOCK", 40)
     draw, header = random.Random(delimiter), ["ad_id", "b", "c"]
-    odd = ["", " ", " x\xa0", "NULL", "\x00", '"q"', '"two\nlines"', "a\x0bb", "ad_id"]
+    odd = [
+        "",
+        " ",
+        "\ufeffé",
+        "\\",
+        "007",
+        "1e3",
+        " x\xa0",
+        "NULL",
+        "\x00",
+        '"q"',
+        '"two\nlines"',
+        "a\x0bb",
+        "ad_id",
+    ]
     rows = [
         [draw.choice(odd) if draw.random() < 0.1 else str(n) for _ in header] for n in range(900)
     ]
@@ -104,8 +122,8 @@ def test_cutting_plain_lines_gives_what_parsing_them_does(monkeypatch, delimiter
     text = "".join(delimiter.join(own) + draw.choice(["\n", "\r\n"]) for own in [header, *rows])
 
     def read():
-        lines = io.StringIO(text, newline="")
-        for own in delimited.read_delimited("log", lines, SourceConfig(), None, set(), "ad_id"):
+        lines, source = io.StringIO(text, newline=""), SourceConfig(delimiter=delimiter)
+        for own in delimited.read_delimited("log", lines, source, None, set(), "ad_id"):
             if isinstance(own, Cells):
                 yield from zip(own.origins, *own.columns.values(), strict=True)
             else:
@@ -114,6 +132,35 @@ def test_cutting_plain_lines_gives_what_parsing_them_does(monkeypatch, delimiter
     cut = list(read())
     monkeypatch.setattr(delimited._Rows, "plain", lambda *_: [])
     assert len(cut) > 850 and cut == list(read())
+
+
+def test_a_parquet_file_gives_the_cells_that_arrow_would(tmp_path):
+    draw = random.Random(0)
+    kinds = {
+        pyarrow.int8(): [-1, 0, 1],
+        pyarrow.int64(): [2**63 - 1, 2**53 + 1, 0],
+        pyarrow.uint64(): [2**64 - 1, 7],
+        pyarrow.float32(): [0.1, 2.0, float("inf"), float("nan")],
+        pyarrow.float64(): [0.1, 1e300, float("nan")],
+        pyarrow.bool_(): [True, False],
+        pyarrow.string(): ["", " é", "NULL", "1"],
+        pyarrow.large_string(): ["a", "b"],
+        pyarrow.dictionary(pyarrow.int32(), pyarrow.string()): ["a", "b"],
+        pyarrow.binary(): [b"\xff"],
+        pyarrow.date32(): [1, 20000],
+        pyarrow.list_(pyarrow.int32()): [[], [1, None]],
+    }
+    table = pyarrow.table(
+        {
+            f"{kind} {nulls}": pyarrow.array(draw.choices(choices, k=5000), kind)
+            for kind, values in kinds.items()
+            for nulls, choices in enumerate([values, [*values, None], [None]])
+        }
+    )
+    for own in (table, table.select(range(27))):  # the second has no lists, and so larger blocks
+        pyarrow.parquet.write_table(own, path := str(tmp_path / "log.parquet"))
+        rows = one_by_one(read_blocks(path, SourceConfig(), None, None, ""))
+        assert list(map(repr, rows)) == list(map(repr, own.to_pylist()))
 
 
 def test_a_feature_whose_name_json_must_escape_keeps_its_values():

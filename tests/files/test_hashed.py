@@ -14,8 +14,9 @@ from stream.files.file_join import FileJoin
 from stream.files.logs import Logs, SortedLogs
 
 TIME = 1_700_000_000_000
-KINDS = ["category"] * 4 + ["number"] * 4 + ["set"] * 2
-CONTEXT, AD = ({f"{side}{n}": kind for n, kind in enumerate(KINDS)} for side in "ca")
+KINDS = ["category"] * 4 + ["number"] * 4
+CONTEXT = {f"c{n}": kind for n, kind in enumerate([*KINDS, "set", "set"])}
+AD = {f"a{n}": kind for n, kind in enumerate([*KINDS, "number", "category"])}
 CONFIG = Config(features=FeaturesConfig(CONTEXT, AD))
 ODD = [None, "", "NA", "TRUE", True, 1, 1.0, "1.0", -0.0, "1e999", "5%", "a|b", "[a, b]", 2**70]
 ODD += ["no number", [], [1, "x"], {"a": 1}]
