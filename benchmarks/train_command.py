@@ -1,6 +1,7 @@
 """How much of the bare step's rate `clickloop train` keeps, from files and from Kafka.
 
-The command runs on a small log and on a large one, and the difference leaves its start out.
+The command runs on a small log and on a large one, and the difference leaves its start out. Its
+imports are left out beforehand, as their time varies by more than what is being measured.
 """
 
 import contextlib
@@ -13,9 +14,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 import torch
 
 from benchmarks.accuracy import Stream
@@ -27,6 +31,9 @@ from trainer.blueprint import Blueprint
 from trainer.learner import Learner
 
 _COLUMNS = [f"n{n}" for n in range(13)], [f"c{n}" for n in range(25)]
+_IMPORTED = """import time, infra.cli, infra.commands.train, trainer.sources
+print(time.process_time(), flush=True)
+infra.cli.main()"""
 
 
 class _Cost(NamedTuple):
@@ -54,12 +61,17 @@ class _BareStep:
     def beside(self, env: dict[str, str], *arguments: str) -> tuple[bytes, _Cost]:
         cores, examples = os.sched_getaffinity(0), 0
         os.sched_setaffinity(0, {min(cores)})
+        before, program = _spent(), [sys.executable, "-c", _IMPORTED, *arguments]
+        process = subprocess.Popen(program, 0, env=env, stdout=PIPE, stderr=PIPE)
+        assert process.stdout
+        before += float(process.stdout.readline())
         with ThreadPoolExecutor() as pool:
-            started, command = time.thread_time(), pool.submit(_clickloop, env, *arguments)
+            started, command = time.thread_time(), pool.submit(process.communicate)
             while not command.done():
                 examples += self._step()
         os.sched_setaffinity(0, cores)
-        output, seconds = command.result()
+        (output, errors), seconds = command.result(), _spent() - before
+        assert not process.returncode, errors.decode()
         return output, _Cost(seconds, seconds * examples / (time.thread_time() - started))
 
 
@@ -78,9 +90,9 @@ def run(quick: bool) -> dict[str, Any]:
         figures = result[f"command_{name}"] = {}
         for source, cost in costs.items():
             share = (more - fewer) / (cost.bare - small[source].bare)
-            figures[f"{source}_share"] = round(share, 2)
+            figures[f"{source}_share"] = round(share, 3)
             figures[f"bare_step_beside_{source}"] = round(cost.bare / cost.seconds)
-        figures["cpu_seconds_on_the_small_log"] = round(small["files"].seconds, 1)
+        figures["cpu_seconds_on_the_small_log_after_imports"] = round(small["files"].seconds, 1)
         print(name, figures, file=sys.stderr)
     return result
 
@@ -95,11 +107,13 @@ def _names(size: int) -> dict[str, str]:
     }
 
 
-def _clickloop(env: dict[str, str], *arguments: str) -> tuple[bytes, float]:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def _spent() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def _clickloop(env: dict[str, str], *arguments: str) -> None:
     command = [sys.executable, "-m", "infra", *arguments]
-    output = subprocess.run(command, env=env, check=True, capture_output=True).stdout
-    return output, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    subprocess.run(command, env=env, check=True, capture_output=True)
 
 
 def _market(folder: Path, pages: int, env: dict[str, str]) -> Logs:
@@ -118,6 +132,7 @@ def _wide_table(folder: Path, rows: int, _: object) -> Logs:
     cells[:, 0] = random.random(rows) < 0.25
     header = ",".join(["clicked", "ad_id", *numbers, *categories])
     np.savetxt(folder / "log.csv", cells, "%d", ",", header=header, comments="")
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(folder / "log.csv"), folder / "log.parquet")
     return Logs([str(folder / "log.csv")])
 
 
@@ -126,10 +141,13 @@ def _costs(
 ) -> tuple[int, dict[str, _Cost]]:
     """The examples, and what they took from files and from Kafka."""
     files, folder = _arguments(logs), Path(logs.impressions[0]).parent
-    first, second = (env | {"CLICKLOOP_REGISTRY": str(folder / name)} for name in "ab")
+    first, second, third = (env | {"CLICKLOOP_REGISTRY": str(folder / name)} for name in "abc")
     output, from_files = bare.beside(first, "train", *files, "--json")
     _clickloop(env, "feed", *files)
     worker, examples = rig.worker(env), json.loads(output)["examples"]
     rig.wait(worker, lambda: rig.metric(worker, "examples_total") == examples)
     worker.stop()
-    return examples, {"files": from_files, "kafka": bare.beside(second, "train", "--drain")[1]}
+    costs = {"files": from_files, "kafka": bare.beside(second, "train", "--drain")[1]}
+    if (parquet := folder / "log.parquet").exists():
+        costs["parquet"] = bare.beside(third, "train", str(parquet))[1]
+    return examples, costs
