@@ -1,10 +1,12 @@
 """Training and scoring in examples per CPU-second, beside peers, and through `clickloop train`."""
 
+import statistics
 import sys
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -24,7 +26,7 @@ _OTHER_SHAPES = {
     "dstn": [Shape(6, 4, embedding=32, history=5), Shape(40, 20, embedding=8, history=2)],
     "memonet": [Shape(8, 8, embedding=32), Shape(30, 30, embedding=4)],
 }
-_ROUNDS = 3
+_TURNS, _TURN = 20, 0.1  # for each contestant; seconds
 
 
 def run(arguments: Namespace) -> dict[str, Any]:
@@ -73,26 +75,28 @@ def _ours(blueprint: Blueprint) -> Contestant:
 
 
 def _race(shape: Shape, size: int, contestants: dict[str, Contestant]) -> dict[str, float]:
-    """The two take turns, and each keeps its best round."""
+    """The two take short turns, so that a shared host's changing pace falls on both."""
     step, collate = size // shape.ads, Collator(shape.blueprint())
     pages = shape.pages(2**15 // shape.ads)
     batches = [collate(pages[start : start + step]) for start in range(0, len(pages), step)]
-    ready = {name: list(map(own.prepare, batches)) for name, own in contestants.items()}
+    ready = {name: cycle(list(map(own.prepare, batches))) for name, own in contestants.items()}
     rates: dict[str, float] = {}
     for work in ("train", "score"):
-        for _ in range(_ROUNDS):
-            for name, own in contestants.items():
-                with torch.set_grad_enabled(work == "train"):
-                    rate = size * _rate(own.step if work == "train" else own.score, ready[name])
-                rates[f"{work}_{name}"] = max(round(rate), rates.get(f"{work}_{name}", 0))
+        doers = {
+            name: own.step if work == "train" else own.score for name, own in contestants.items()
+        }
+        with torch.set_grad_enabled(work == "train"):
+            turns = [[_rate(doers[name], ready[name]) for name in doers] for _ in range(_TURNS)]
+        for name, own in zip(doers, zip(*turns, strict=True), strict=True):
+            rates[f"{work}_{name}"] = round(size * statistics.mean(own))
         rates[f"{work}_ratio"] = round(rates[f"{work}_clickloop"] / rates[f"{work}_peer"], 2)
     return rates
 
 
-def _rate(work: Callable[[Any], object], batches: Sequence[Any]) -> float:
-    work(batches[-1])
+def _rate(work: Callable[[Any], object], batches: Iterator[Any]) -> float:
+    work(next(batches))  # takes the caches back from the other
     started, done = time.process_time(), 0
-    while time.process_time() - started < 0.6:
-        work(batches[done % len(batches)])
+    while time.process_time() - started < _TURN:
+        work(next(batches))
         done += 1
     return done / (time.process_time() - started)

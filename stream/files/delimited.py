@@ -154,6 +154,7 @@ def _cut(data: bytes, delimiter: str, width: int) -> list[Any]:
     """Arrow's array of strings for each column. Raises `ValueError` for a row of another width."""
     import pyarrow.csv
 
+    pyarrow.enable_signal_handlers(False)  # or a request to stop would be an error in reading
     names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
         pyarrow.py_buffer(data),

@@ -37,7 +37,7 @@ class FileJoin:
 
     def pages(self, events: Iterable[Event]) -> Iterator[Page]:
         """Like `run`, but no impression is held while its page's window is open."""
-        return chain.from_iterable(map(_pages, self._steps(events, False)))
+        return (own.page for step in self._steps(events, False) for own in step)
 
     def _steps(self, events: Iterable[Event], impressions: bool) -> Iterator[list[Auction]]:
         join, time, unread = self._join, 0, iter(events)
@@ -86,9 +86,3 @@ class FileJoin:
             self._histories.drop_idle(join.time)
             self._users_limit = max(self._users_limit, 2 * len(self._histories.users))
         return auctions
-
-
-def _pages(auctions: list[Auction]) -> list[Page]:
-    pages = [auction.page for auction in auctions]
-    auctions.clear()
-    return pages
