@@ -17,7 +17,8 @@ from stream.files.table import Column
 DELIMITERS = ",\t;|\x01"
 TITLE_LINES = 50  # that may stand above a header
 
-_BLOCK = 2**19  # characters
+_BLOCK = 2**19  # characters that are read at once
+_COLUMNS, _MOST_BLOCKS = 50, 16  # each so many columns add a block, as a column has a fixed cost
 _PADDING = " \t\r\n\xa0\ufeff\x00\x1a"
 _QUOTES = "check its quotes or, if they are mere characters, set source.quoted = false"
 
@@ -52,7 +53,9 @@ def read_delimited(
     columns: Sequence[str] | None,
     wanted: set[str],
     key: str,
+    others: bool = True,
 ) -> Iterator[Cells | Reject]:
+    """Unless the `others` are asked for, it gives only the `wanted` columns."""
     top = list(itertools.islice(text, TITLE_LINES))
     if not any(line.strip() for line in top) and len(top) < TITLE_LINES:
         return
@@ -60,9 +63,11 @@ def read_delimited(
     delimiter, header, skipped = _layout(path, top, delimiters, columns, wanted, key)
     # Tab-separated logs are seldom quoted, and then a quotation mark is just a character.
     quoted = not (delimiter == "\t" and columns) if source.quoted is None else source.quoted
-    rows = _Rows(path, header, delimiter, quoted, source.null, skipped + 1)
-    lines = top[skipped:]
-    while lines := lines + text.readlines(_BLOCK):
+    rows = _Rows(
+        path, header, delimiter, quoted, source.null, skipped + 1, None if others else wanted
+    )
+    lines, size = top[skipped:], _BLOCK * min(1 + len(header) // _COLUMNS, _MOST_BLOCKS)
+    while lines := lines + text.readlines(size):
         yield from rows.plain(lines) or rows.parsed(lines, text)
         lines = []
 
@@ -78,24 +83,30 @@ class _Rows:
         quoted: bool,
         nulls: Iterable[str],
         line: int,
+        wanted: set[str] | None,
     ) -> None:
         self._path, self._delimiter, self._quoted, self._line = path, delimiter, quoted, line
         self._names, self._nulls = column_names(header), dict.fromkeys(nulls)
         self._header = header[: len(self._names)]
+        self._kept = {
+            place: name
+            for place, name in enumerate(self._names)
+            if wanted is None or column_key(name) in wanted
+        }
         self._suspect = {"", header[0]}  # first cells, of a row that may be empty or another header
 
     def plain(self, lines: list[str]) -> list[Cells]:
         """Nothing, unless each line is a row that only needs cutting at its delimiters."""
-        text = "".join(lines)
-        if (self._quoted and '"' in text) or self._delimiter == " " or len(text) > MAX_RECORD_BYTES:
+        text, longest = "".join(lines), max(map(len, lines))
+        if (self._quoted and '"' in text) or self._delimiter == " " or longest > MAX_RECORD_BYTES:
             return []
         try:
-            arrays = _cut(text.encode(), self._delimiter, len(self._names))
+            arrays = _cut(text.encode(), self._delimiter, len(self._names), {0, *self._kept})
         except ValueError:
             return []
-        columns = [Coded.of(array, self._cleaned) for array in arrays]
         if not self._suspect.isdisjoint(_stripped(Coded.of(arrays[0]).values)):
             return []
+        columns = [Coded.of(arrays[place], self._cleaned) for place in self._kept]
         numbers = range(self._line, self._line + len(lines))
         self._line = numbers.stop
         return [self._cells(numbers, columns, lambda n: lines[n].rstrip("\r\n"))]
@@ -136,7 +147,8 @@ class _Rows:
         numbers, rows = list(found), list(found.values())
         found.clear()
         if rows:
-            columns = map(self._cleaned, zip(*rows, strict=False))
+            every = list(zip(*rows, strict=False))
+            columns = [self._cleaned(every[place]) for place in self._kept]
             yield self._cells(numbers, columns, lambda n: self._delimiter.join(rows[n]))
 
     def _cleaned(self, cells: Column) -> Column:
@@ -146,23 +158,23 @@ class _Rows:
     def _cells(
         self, lines: Iterable[int], columns: Iterable[Column], row: Callable[[int], str]
     ) -> Cells:
-        named = dict(zip(self._names, columns, strict=False))
+        named = dict(zip(self._kept.values(), columns, strict=True))
         return Cells([f"{self._path} line {n}" for n in lines], named, lambda n: row(n).encode())
 
 
-def _cut(data: bytes, delimiter: str, width: int) -> list[Any]:
-    """Arrow's array of strings for each column. Raises `ValueError` for a row of another width."""
+def _cut(data: bytes, delimiter: str, width: int, places: set[int]) -> dict[int, Any]:
+    """Arrow's strings for the columns at `places`. A row of another width is a `ValueError`."""
     import pyarrow.csv
 
     pyarrow.enable_signal_handlers(False)  # or a request to stop would be an error in reading
-    names = list(map(str, range(width)))
+    names, kinds = list(map(str, range(width))), dict.fromkeys(map(str, places), pyarrow.string())
     table = pyarrow.csv.read_csv(
         pyarrow.py_buffer(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
         pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=False, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+        pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
     )
-    return [column.combine_chunks() for column in table.columns]
+    return {place: table[str(place)].combine_chunks() for place in places}
 
 
 def _stripped(cells: Column) -> Column:

@@ -117,7 +117,13 @@ class SortedLogs:
         if not clicks and settings.ads not in ("", "ads"):
             key = settings.ads
         return read_blocks(
-            path, settings, columns, source.wanted(), key, lambda at: tell(before + at)
+            path,
+            settings,
+            columns,
+            source.wanted(),
+            key,
+            lambda at: tell(before + at),
+            others=False,
         )
 
     def _read(self, path: str, blocks: Iterator[Cells | Lines | Reject], clicks: bool) -> None:

@@ -99,12 +99,13 @@ def read_blocks(
     wanted: set[str] | None,
     key: str,
     tell: Callable[[int], None] | None = None,
+    others: bool = True,
 ) -> Iterator[Cells | Lines | Reject]:
     """Reads JSON, Parquet or, by default, delimited text.
 
-    `wanted` has the `column_key` of every column that is needed. A text file's header is a line
-    that names the column `key`, unless `columns` stands in for a header. `tell` is told now and
-    then how many of the stored bytes have been read.
+    `wanted` has the `column_key` of every column that is needed; text can give the `others` too.
+    Its header is a line that names the column `key`, unless `columns` stands in for a header.
+    `tell` is told now and then how many of the stored bytes have been read.
     """
     with open_log(path, source.encoding) as file:
         blocks: Iterable[Cells | Lines | Reject]
@@ -112,7 +113,9 @@ def read_blocks(
         if file.format == "Parquet":
             blocks = _parquet(path, file.data, wanted)
         elif file.format == "text":
-            blocks = read_delimited(path, file.text(), source, columns, wanted or set(), key)
+            blocks = read_delimited(
+                path, file.text(), source, columns, wanted or set(), key, others
+            )
         else:
             blocks = _json(path, file)
         for block in blocks:
