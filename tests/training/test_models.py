@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -87,6 +88,21 @@ def test_it_learns_and_is_calibrated(name):
 @every_model
 def test_compiled_kernels_give_the_plain_ones_result(name):
     same(trained(name, 3).tensors(), trained(name, 3, "plain").tensors(), 5e-3)
+
+
+@pytest.mark.parametrize("embedding", [7, 10, 50])
+def test_rows_of_any_width_learn_as_plain_ones_do_and_all_are_saved(embedding):
+    made = SHAPE.blueprint("memonet", embedding=embedding, rows=5003, codewords=4099)
+    compiled, defining = (Learner(made, TrainConfig(), torch.device("cpu")) for _ in range(2))
+    for table in defining.model.tables().values():
+        table.backend = "plain"
+    for learner, start in product((compiled, defining), (0, 8, 16)):
+        learner.step(batch(PAGES[start : start + 8]))
+    same(compiled.tensors(), defining.tensors(), 5e-3)
+    for table in compiled.model.tables().values():
+        rows, values = table.rows_in_use()
+        assert rows.tolist() == table.data.any(1).nonzero()[:, 0].tolist() != []
+        same(values, table.data[rows, : table.dim + 1], 0)
 
 
 @pytest.mark.parametrize("width", [1, 7, 130])
